@@ -1,0 +1,1 @@
+"""Dtypes, tensors, errors, validation and settings: what every other folder builds on."""

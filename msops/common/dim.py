@@ -1,0 +1,85 @@
+"""Sizes that are unknown while a graph with dynamic shapes is traced."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from msops.common.errors import TraceError
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
+    def method(self: Dim, other: object) -> Any:
+        if not isinstance(other, Dim | int | float):
+            return NotImplemented
+        return Dim(function, *((other, self) if swap else (self, other)))
+
+    return method
+
+
+class Dim:
+    """A formula over the sizes of traced values: what `x.shape` holds for an unknown axis.
+
+    It may stand in an operator's attributes. Inference at compile time sees None in its place;
+    inference for a real input, and every kernel, sees the number. Anything that needs the
+    number during the trace, a comparison included, raises TraceError.
+    """
+
+    __slots__ = ("_arguments", "_function")
+
+    def __init__(self, function: Callable[..., Any] | None, *arguments: Any) -> None:
+        """With no function, the arguments are a traced value and one of its axes."""
+        self._function = function
+        self._arguments = arguments
+
+    def evaluate(self, shape_of: Callable[[Any], Sequence[int]]) -> Any:
+        if self._function is None:
+            source, axis = self._arguments
+            return shape_of(source)[axis]
+        return self._function(
+            *(a.evaluate(shape_of) if isinstance(a, Dim) else a for a in self._arguments)
+        )
+
+    def sources(self) -> Iterator[Any]:
+        """The traced values whose sizes this formula reads."""
+        if self._function is None:
+            yield self._arguments[0]
+        for argument in self._arguments:
+            if isinstance(argument, Dim):
+                yield from argument.sources()
+
+    def __repr__(self) -> str:
+        if self._function is None:
+            return "{!r}.shape[{}]".format(*self._arguments)
+        return f"{self._function.__name__}({', '.join(map(repr, self._arguments))})"
+
+    def _unknown(self, *_: object) -> NoReturn:
+        raise TraceError("the size of a dynamic axis")
+
+    __bool__ = __int__ = __index__ = __float__ = _unknown
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
+    __hash__ = object.__hash__
+
+    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, swap=True)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, swap=True)
+    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, swap=True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, swap=True)
+    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, swap=True)
+    __truediv__ = _arithmetic(operator.truediv)
+    __rtruediv__ = _arithmetic(operator.truediv, swap=True)
+    __floordiv__ = _arithmetic(operator.floordiv)
+    __rfloordiv__ = _arithmetic(operator.floordiv, swap=True)
+
+    def __neg__(self) -> Dim:
+        return Dim(operator.neg, self)
+
+
+def is_static(shape: Sequence[object]) -> bool:
+    """Whether a `Tensor.shape` holds only numbers."""
+    return not any(isinstance(size, Dim) for size in shape)
+
+
+def surely_equal(first: Sequence[object], second: Sequence[object]) -> bool:
+    """Whether two `Tensor.shape`s are equal whatever their unknown sizes turn out to be."""
+    return repr(tuple(first)) == repr(tuple(second))

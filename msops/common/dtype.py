@@ -1,0 +1,97 @@
+"""Element types, and the tables of them that all back ends share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+__all__ = [
+    "DType", "bfloat16", "bool_", "complex64", "complex128", "double", "dtype_to_nptype",
+    "float16", "float32", "float64", "half", "int8", "int16", "int32", "int64",
+    "pytype_to_dtype", "single", "uint8", "uint16", "uint32", "uint64",
+]  # fmt: skip
+
+_BY_NUMPY: dict[np.dtype[Any], DType] = {}
+
+
+class DType:
+    """An element type. There is one object for each, such as `msops.float32`."""
+
+    __slots__ = ("_label", "itemsize", "name", "numpy")
+
+    def __init__(self, label: str, scalar: type) -> None:
+        self._label = label
+        self.numpy: np.dtype[Any] = np.dtype(scalar)
+        self.name: str = self.numpy.name
+        self.itemsize: int = self.numpy.itemsize
+        _BY_NUMPY[self.numpy] = self
+
+    def __str__(self) -> str:
+        return self._label
+
+    def __repr__(self) -> str:
+        return f"msops.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+bool_ = DType("Bool", np.bool_)
+int8 = DType("Int8", np.int8)
+int16 = DType("Int16", np.int16)
+int32 = DType("Int32", np.int32)
+int64 = DType("Int64", np.int64)
+uint8 = DType("UInt8", np.uint8)
+uint16 = DType("UInt16", np.uint16)
+uint32 = DType("UInt32", np.uint32)
+uint64 = DType("UInt64", np.uint64)
+float16 = half = DType("Float16", np.float16)
+bfloat16 = DType("BFloat16", ml_dtypes.bfloat16)
+float32 = single = DType("Float32", np.float32)
+float64 = double = DType("Float64", np.float64)
+complex64 = DType("Complex64", np.complex64)
+complex128 = DType("Complex128", np.complex128)
+
+HALVES = frozenset({float16, bfloat16})
+FLOATS = HALVES | {float32, float64}
+INDICES = frozenset({int32, int64})
+INTEGERS = INDICES | {int8, int16, uint8, uint16, uint32, uint64}
+COMPLEXES = frozenset({complex64, complex128})
+REALS = FLOATS | INTEGERS
+ALL_DTYPES = REALS | COMPLEXES | {bool_}
+
+
+def as_dtype(value: Any) -> DType:
+    """The DType for a DType, a NumPy dtype of either byte order, a scalar type or a name."""
+    if isinstance(value, DType):
+        return value
+    try:
+        if value is not None:  # NumPy would read None as float64.
+            given = np.dtype(value)
+            return _BY_NUMPY[given if given.isnative else given.newbyteorder("=")]
+    except (TypeError, ValueError, KeyError):
+        pass
+    raise TypeError(f"The dtype must be one of {describe(ALL_DTYPES)}, but got {value!r}.")
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type in which sums of `dtype` are kept: half types round once, at the end."""
+    return float32 if dtype in HALVES else dtype
+
+
+def describe(dtypes: frozenset[DType]) -> str:
+    """Lists dtypes in a fixed order, for messages."""
+    return ", ".join(str(dtype) for dtype in _BY_NUMPY.values() if dtype in dtypes)
+
+
+def dtype_to_nptype(type_: DType) -> type:
+    """The NumPy scalar type of an msops dtype."""
+    scalar: type = as_dtype(type_).numpy.type
+    return scalar
+
+
+def pytype_to_dtype(obj: Any) -> DType:
+    """The msops dtype of a Python or NumPy type."""
+    return as_dtype(obj)

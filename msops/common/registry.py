@@ -1,0 +1,92 @@
+"""The table behind every registry, and the loading of plugins into them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+from msops.common.errors import warn
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+T = TypeVar("T")
+
+ENTRY_POINT_GROUP = "msops.plugins"
+
+# Called when an entry is replaced, so that nothing prepared from the old one is used again.
+on_override: list[Callable[[], None]] = []
+
+
+class Registry(Generic[K, V]):
+    """Maps operators to one kind of rule. A lookup that misses loads the plugins first."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self.entries: dict[K, V] = {}
+
+    def add(self, keys: Iterable[K], value: V, *, override: bool = False) -> None:
+        keys = list(keys)
+        taken = [key for key in keys if key in self.entries]
+        if taken and not override:
+            raise ValueError(
+                f"The {self._kind} of {taken[0]!r} is already registered. "
+                "Pass override=True to replace it."
+            )
+        self.entries.update(dict.fromkeys(keys, value))
+        if override:
+            for forget in on_override:
+                forget()
+
+    def find(self, key: K) -> V | None:
+        if key not in self.entries:
+            load_plugins()
+        return self.entries.get(key)
+
+    def decorator(self, keys: Iterable[K], override: bool) -> Callable[[T], T]:
+        def register(value: T) -> T:
+            self.add(keys, value, override=override)  # type: ignore[arg-type]
+            return value
+
+        return register
+
+
+class Plugin(NamedTuple):
+    """An installed plugin, with the error that stopped it from loading if there was one."""
+
+    name: str
+    module: str
+    error: str | None
+
+
+_plugins: list[Plugin] | None = None
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def load_plugins() -> list[Plugin]:
+    """Imports every installed plugin, once. A broken one gives a warning and is passed over."""
+    global _plugins
+    with _lock:
+        if _plugins is None:
+            from importlib.metadata import entry_points
+
+            _plugins = []
+            for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name):
+                error = None
+                try:
+                    entry.load()
+                except (Exception, SystemExit) as cause:
+                    error = f"{type(cause).__name__}: {cause}"
+                    warn(f"The msops plugin '{entry.name}' failed to load: {error}")
+                _plugins.append(Plugin(entry.name, entry.value, error))
+        return _plugins

@@ -1,0 +1,1 @@
+"""Kernels, their registry and the back ends that run them."""

@@ -1,0 +1,1 @@
+"""NumPy kernels: the readable definition of each operator, and the fallback."""

@@ -1,0 +1,72 @@
+"""Which kernel runs an operator, for each back end and dtype."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+from msops.common.dtype import ALL_DTYPES, DType, describe
+from msops.common.modules import import_all
+from msops.common.registry import Registry
+from msops.common.validator import Validator
+from msops.kernels.kernel_mod import KernelMod
+
+K = TypeVar("K", bound=type[KernelMod])
+
+_PACKAGES = {"reference": "reference", "cpu": "cpu", "cuda": "gpu"}
+
+_kernels: Registry[tuple[str, str, DType], type[KernelMod]] = Registry("kernel")
+
+
+def register_kernel(
+    *names: str, backend: str, dtypes: Collection[DType], override: bool = False
+) -> Callable[[K], K]:
+    """Registers a KernelMod for these operators on "reference", "cpu" or "cuda".
+
+    `dtypes` are those of the operator's first output. "cuda-sim" runs the "cuda" kernels.
+    """
+    check = Validator("register_kernel")
+    check.check_choice("backend", backend, tuple(_PACKAGES))
+    for dtype in dtypes:
+        check.check_type_name("dtypes", dtype, ALL_DTYPES)
+
+    def register(kernel: K) -> K:
+        if not kernel.__module__.startswith("msops.kernels."):
+            _load_builtins(backend)  # So that a clash with one is reported here.
+        keys = [(name, backend, dtype) for name in names for dtype in dtypes]
+        _kernels.add(keys, kernel, override=override)
+        kernel._dtypes = frozenset(dtypes) | vars(kernel).get("_dtypes", frozenset())
+        return kernel
+
+    return register
+
+
+@functools.cache
+def _load_builtins(backend: str) -> None:
+    import_all(f"msops.kernels.{_PACKAGES[backend]}")
+
+
+def find_kernel(name: str, backend: str, dtype: DType) -> type[KernelMod] | None:
+    """The kernel that this back end has for the operator and dtype, if any."""
+    backend = backend.removesuffix("-sim")
+    _load_builtins(backend)
+    return _kernels.find((name, backend, dtype))
+
+
+def supported_dtypes(name: str, backend: str) -> frozenset[DType]:
+    return frozenset(dtype for dtype in ALL_DTYPES if find_kernel(name, backend, dtype))
+
+
+def choose_kernel(name: str, backend: str, dtype: DType) -> tuple[type[KernelMod], str]:
+    """The kernel to run and its back end: `backend` if that has one, and otherwise "reference"."""
+    for candidate in (backend, "reference"):
+        if kernel := find_kernel(name, candidate, dtype):
+            return kernel, candidate
+    supported = supported_dtypes(name, backend) | supported_dtypes(name, "reference")
+    if not supported:
+        raise NotImplementedError(f"For '{name}', no kernel is registered with register_kernel.")
+    raise TypeError(
+        f"For '{name}', the dtype must be one that has a kernel ({describe(supported)}), "
+        f"but got {dtype}."
+    )
