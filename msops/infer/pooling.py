@@ -20,15 +20,18 @@ what `source` is:
     "sample_index"  The cell's flat position within its sample as laid out, in `index_dtype`.
 
 Winners have the shape and layout of y. An index that lies outside its own window is an error at
-launch. Where there is no winner, nothing is added and 0 is picked.
+launch (`fail_index`), while an offset that names no input cell means no winner. Where there is no
+winner, nothing is added and 0 is picked.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from msops.common import dtype as types
 from msops.common.dtype import FLOATS, INDICES, REALS, DType
@@ -85,6 +88,24 @@ def _with_output(check: Validator, axis: Axis, output: int) -> Axis:
 def offset_dtype(op: OpSpec) -> DType:
     """The dtype that holds a cell's number within its window, and "no winner" as all ones."""
     return types.uint8 if math.prod(op.attrs["kernel_size"]) <= 255 else types.int32
+
+
+def clamp_bounds(op: OpSpec, dtype: DType) -> NDArray[Any] | None:
+    """The low and the high bound as values of `dtype`. Integers round inwards and saturate."""
+    if op.attrs["clamp"] is None:
+        return None
+    low, high = op.attrs["clamp"]
+    if dtype in FLOATS:
+        with np.errstate(over="ignore"):
+            return np.array([low, high], np.float64).astype(dtype.numpy)
+    limits = np.iinfo(dtype.numpy)
+    low, high = (min(max(bound, limits.min), limits.max) for bound in (low, high))
+    return np.array([min(math.ceil(low), math.floor(high)), math.floor(high)], dtype.numpy)
+
+
+def fail_index(op: OpSpec, index: object = "one outside it") -> NoReturn:
+    """The error of a launch that was given an index outside its own window."""
+    Validator(op.label).fail("argmax", "made of indices that each lie in their own window", index)
 
 
 @register_infer_type(*MAX_POOL)
