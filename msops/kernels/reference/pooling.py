@@ -227,7 +227,7 @@ class _AvgPooling(_Pooling):
                 if self.op.attrs["count_include_pad"]:
                     axis = axis._replace(input=axis.start + axis.input + axis.end, start=0)
                 divisors = divisors * _along(_spans(axis)[1], position, len(self.axes))
-        return sums / divisors.astype(sums.dtype)
+        return np.asarray(sums / divisors.astype(sums.dtype))
 
 
 @register_kernel(*pooling.AVG_POOL, backend="reference", dtypes=FLOATS)
