@@ -67,6 +67,8 @@ def as_dtype(value: Any) -> DType:
     """The DType for a DType, a NumPy dtype of either byte order, a scalar type or a name."""
     if isinstance(value, DType):
         return value
+    if isinstance(value, np.dtype) and value in _BY_NUMPY:
+        return _BY_NUMPY[value]
     try:
         if value is not None:  # NumPy would read None as float64.
             given = np.dtype(value)

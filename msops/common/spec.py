@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from msops.common.cache import BoundedCache
 from msops.common.dim import Dim
 from msops.common.dtype import DType
 
@@ -69,7 +70,15 @@ class OpSpec:
 
     def derive(self, name: str | None = None, /, **changes: Any) -> OpSpec:
         """This operator with some attributes changed, or another one with its attributes."""
-        return _derive(self, name, changes)
+        key = (self.key, self.label, name, repr(changes))
+        derived = _derived.get(key)
+        if derived is None:
+            derived = OpSpec(
+                name or self.name, {**self.attrs, **changes}, "" if name else self.label
+            )
+            if not derived.dims():  # Those belong to one trace.
+                _derived.put(key, derived)
+        return derived
 
     def shape_attr(self, name: str) -> Shape:
         """A shape held in an attribute, with UNKNOWN for the sizes that are not known yet."""
@@ -97,20 +106,8 @@ class OpSpec:
         return f"{self.name}({', '.join(f'{k}={v!r}' for k, v in self.attrs.items())})"
 
 
-_derived: dict[tuple[str, str, str | None, str], OpSpec] = {}
-
-
-def _derive(op: OpSpec, name: str | None, changes: dict[str, Any]) -> OpSpec:
-    # Every bprop derives its operators at every call, and freezing costs more than a launch.
-    key = (op.key, op.label, name, repr(changes))
-    derived = _derived.get(key)
-    if derived is None:
-        derived = OpSpec(name or op.name, {**op.attrs, **changes}, "" if name else op.label)
-        if len(_derived) >= 1024:
-            _derived.clear()
-        if not derived.dims():
-            _derived[key] = derived
-    return derived
+# Every bprop derives its operators at every call, and freezing costs more than a small launch.
+_derived: BoundedCache[tuple[str, str, str | None, str], OpSpec] = BoundedCache(512)
 
 
 def freeze(operator: str, name: str, value: Any) -> Any:

@@ -1,0 +1,67 @@
+"""The stack of interpreters that `grad`, `jit` and `vmap` put between a call and its kernel.
+
+The stack lives in a context variable, so transformations nest and threads stay apart.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from msops.common.spec import Array, OpSpec, Shape
+
+if TYPE_CHECKING:
+    from msops.common.parameter import Parameter
+    from msops.common.tensor import Tensor
+
+
+class Abstract(ABC):
+    """What a Tensor holds in place of an array while an interpreter follows it."""
+
+    __slots__ = ()
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def concrete(self) -> Array:
+        """The array, or an error that says why there is none."""
+
+
+class Interpreter(ABC):
+    """One level of the stack. Its methods run with the level below it as the current one."""
+
+    def __init__(self) -> None:
+        self.parent = current.get()
+        self.builds_graph: bool = self.parent is not None and self.parent.builds_graph
+
+    def __enter__(self) -> None:
+        self._token = current.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._token)
+
+    @abstractmethod
+    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+        """Applies an operator to tensors, none of them a Parameter."""
+
+    @abstractmethod
+    def read(self, parameter: Parameter) -> Tensor:
+        """The Parameter's present value."""
+
+    @abstractmethod
+    def assign(self, parameter: Parameter, value: Tensor) -> None:
+        """Gives the Parameter a new value of the same shape and dtype."""
+
+
+current: ContextVar[Interpreter | None] = ContextVar("msops_interpreter", default=None)
+
+
+def is_tracing() -> bool:
+    """Whether calls are being recorded in a graph rather than run."""
+    top = current.get()
+    return top is not None and top.builds_graph
