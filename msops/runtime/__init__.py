@@ -1,0 +1,1 @@
+"""Prepared kernels, and the three ways to them: pynative calls, graphs and `prepare`."""

@@ -1,0 +1,89 @@
+"""The one door to every operator: to the top interpreter, or else straight to a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from msops.common import registry
+from msops.common.cache import BoundedCache
+from msops.common.interpreter import current
+from msops.common.parameter import Parameter
+from msops.common.spec import Array, Arrays, OpSpec
+from msops.common.tensor import Tensor, wrap
+from msops.infer.registry import value_dependent_inputs
+from msops.kernels.backend import Backend, select_backend
+from msops.runtime.prepared import Prepared, input_specs
+
+_prepared: BoundedCache[tuple[Any, ...], Prepared] = BoundedCache(512)
+registry.on_override.append(_prepared.clear)
+
+
+def call(op: OpSpec, *inputs: Tensor) -> Any:
+    """Applies an operator to Tensors. Returns its output, or a tuple if it has several."""
+    top = current.get()
+    if top is not None:
+        inputs = tuple([read(x) if isinstance(x, Parameter) else x for x in inputs])
+        token = current.set(top.parent)
+        try:
+            return top.process(op, inputs)
+        finally:
+            current.reset(token)
+    arrays = [x._data if type(x._data) is np.ndarray else x._array() for x in inputs]
+    backend = select_backend(arrays)
+    if backend.on_device:
+        device = backend.device_of(arrays)
+        with backend.scope(device):
+            arrays = [resident(x, backend) for x in inputs]
+            outputs = lookup(op, arrays, backend, device).run(arrays)
+    else:
+        outputs = lookup(op, arrays, backend, None).run(arrays)
+    return wrap(outputs[0]) if len(outputs) == 1 else tuple([wrap(y) for y in outputs])
+
+
+def lookup(op: OpSpec, arrays: Arrays, backend: Backend, device: int | None) -> Prepared:
+    """The prepared kernel for these inputs, from the cache if it is there."""
+    key: tuple[Any, ...] = (op.key, backend, device)
+    for array in arrays:
+        key += (array.shape, array.dtype)
+    for index in value_dependent_inputs(op.name):
+        if index < len(arrays):
+            key += (arrays[index].tobytes(),)
+    return _prepared.get(key) or _prepared.put(key, Prepared(op, input_specs(op, arrays), backend))
+
+
+def resident(tensor: Tensor, backend: Backend) -> Array:
+    """A tensor's array. A Parameter moves to the device at its first use there, and stays."""
+    if isinstance(tensor, Parameter):
+        if backend.on_device and isinstance(tensor._data, np.ndarray):
+            tensor._data = backend.adopt(tensor._data)
+        return tensor._data
+    return tensor._array()
+
+
+def read(parameter: Parameter) -> Tensor:
+    """The Parameter's present value, as the current interpreter sees it."""
+    top = current.get()
+    if top is None:
+        backend = select_backend((parameter._data,))
+        if backend.on_device:
+            with backend.scope(backend.device_of((parameter._data,))):
+                resident(parameter, backend)
+        return wrap(parameter._data)
+    token = current.set(top.parent)
+    try:
+        return top.read(parameter)
+    finally:
+        current.reset(token)
+
+
+def as_outputs(result: Any) -> Sequence[Tensor]:
+    """What `call` returned, always as a sequence."""
+    return result if isinstance(result, tuple) else (result,)
+
+
+def as_result(outputs: Sequence[Tensor]) -> Any:
+    """Outputs in the form that `call` returns them."""
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
