@@ -1,0 +1,99 @@
+"""Which cores, and how many threads, the C++ kernels use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from msops.common.validator import Validator
+
+MOST_THREADS = 256  # kMostThreads in runtime/pool.h.
+
+# The operating system's numbers of the cores chosen by `use_cores`, as a little-endian bit set.
+selected: ContextVar[bytes | None] = ContextVar("msops_cores", default=None)
+
+
+def allowed_cores() -> list[int]:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+@contextlib.contextmanager
+def use_cores(mask: int) -> Iterator[None]:
+    """Runs the CPU kernels called in this block, by this thread, on the chosen cores.
+
+    Several cores share the work, and a single one does it alone. Results are the same to the bit.
+
+    Args:
+        mask: Bit i selects the i-th core that this process may run on. Bits past the last core
+            are ignored.
+
+    Raises:
+        TypeError: If `mask` is not an int.
+        ValueError: If it is negative or selects no core.
+
+    Examples:
+        >>> import numpy as np
+        >>> import msops as ms
+        >>> with ms.use_cores(0x0F):
+        ...     print(ms.ops.max_pool2d(np.arange(4.0).reshape(1, 1, 2, 2), 2))
+        [[[[3.]]]]
+    """
+    mask = Validator("use_cores").check_int("mask", mask)
+    allowed = allowed_cores()
+    cores = [core for bit, core in enumerate(allowed) if mask >> bit & 1]
+    if mask < 0 or not cores:
+        raise ValueError(
+            f"For 'use_cores', the 'mask' must be positive and select at least one of the "
+            f"{len(allowed)} cores that this process may run on "
+            f"({(1 << len(allowed)) - 1:#x}), but got {mask:#x}."
+        )
+    bits = sum(1 << core for core in cores).to_bytes(cores[-1] // 8 + 1, "little")
+    token = selected.set(None if cores == allowed else bits)
+    try:
+        yield
+    finally:
+        selected.reset(token)
+
+
+@functools.cache
+def thread_count() -> int:
+    """The most threads that share one launch, the caller included. It is fixed at first use."""
+    if given := os.environ.get("MSOPS_NUM_THREADS", "").strip():
+        if not given.isdecimal() or int(given) < 1:
+            raise ValueError(
+                f"For 'msops', the 'MSOPS_NUM_THREADS' must be a positive int, but got {given!r}."
+            )
+        return min(int(given), MOST_THREADS)
+    return math.ceil(min(len(allowed_cores()), cpu_quota(), MOST_THREADS))
+
+
+def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:
+    """The cores' worth of time that the tightest enclosing control group grants."""
+    quota = math.inf
+    for line in _read(membership).splitlines():
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        parts = group.strip("/").split("/")
+        for depth in range(len(parts) + 1):
+            folder = os.path.join(root, controllers, *parts[:depth])
+            words = " ".join(_read(os.path.join(folder, file)) for file in files).split()
+            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+                quota = min(quota, int(words[0]) / int(words[1]))
+    return quota
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""

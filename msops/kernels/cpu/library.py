@@ -1,0 +1,122 @@
+"""Loads compiled kernels, and makes Python callables of them that cost as little as a built-in."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from msops.common.errors import BackendError, CompileError
+from msops.common.spec import Array, Arrays
+from msops.kernels import memory
+from msops.kernels.cpu import cores
+from msops.kernels.cpu.toolchain import KERNEL_FLAGS, get_toolchain, read_sources
+
+# (inputs, workspace, outputs, cores) -> status
+Launcher: TypeAlias = Callable[[Arrays, Array, Arrays, bytes | None], int]
+
+_RUNTIME_SOURCE = Path(__file__).with_name("runtime") / "launcher.cpp"
+
+# The stable part of Python's C interface that the launcher calls, in the order of its `Python`.
+# It is handed over at run time, so that no Python headers are needed.
+_PYTHON_FUNCTIONS = (
+    "PySequence_Size", "PySequence_GetItem", "Py_DecRef", "PyType_IsSubtype", "PyBytes_AsString",
+    "PyBytes_Size", "PyLong_FromLong", "PyErr_SetString", "PyEval_SaveThread",
+    "PyEval_RestoreThread", "PyCFunction_NewEx",
+)  # fmt: skip
+
+
+class _Entry(ctypes.Structure):
+    """What MSOPS_KERNEL exports."""
+
+    _fields_ = (("function", ctypes.c_void_p), ("params_size", ctypes.c_int64))
+
+
+class Library:
+    """One compiled source file, connected to the thread pool."""
+
+    def __init__(self, path: Path, defines: Mapping[str, object], flags: Sequence[str]) -> None:
+        texts = read_sources(path)
+        self.path = path
+        self._stamps = {file: _stamp(file) for file in texts}
+        self._handle = _load(get_toolchain().build(path, defines, (*KERNEL_FLAGS, *flags)), path)
+        if hasattr(self._handle, "msops_pool"):
+            pool = ctypes.cast(_runtime().msops_parallel_for, ctypes.c_void_p)
+            ctypes.c_void_p.in_dll(self._handle, "msops_pool").value = pool.value
+        lines = [f"#define {name} {value}" for name, value in defines.items()]
+        self.source = "\n".join([*lines, next(iter(texts.values())).decode(errors="replace")])
+
+    def edited(self) -> bool:
+        return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
+
+    def launcher(self, name: str, params: bytes) -> Launcher:
+        """The kernel of this name, with a copy of its parameters bound."""
+        try:
+            entry = _Entry.in_dll(self._handle, f"msops_kernel_{name}")
+        except ValueError:
+            raise CompileError(f"{self.path} does not define MSOPS_KERNEL({name}, ...).") from None
+        if len(params) != entry.params_size:
+            raise TypeError(
+                f"The kernel '{name}' in {self.path} takes {entry.params_size} bytes of "
+                f"parameters, but got {len(params)}. An int is an int64_t and a float a double."
+            )
+        launcher: Launcher = _runtime().msops_bind(struct.pack("P", entry.function) + params)
+        return launcher
+
+
+_libraries: dict[tuple[Path, str], Library] = {}
+
+
+def get_library(path: Path, defines: Mapping[str, object], flags: Sequence[str] = ()) -> Library:
+    """The library for this source as it is now, compiled only if the cache lacks it."""
+    key = (path, repr((sorted(defines.items()), flags)))
+    library = _libraries.get(key)
+    if library is None or library.edited():
+        library = _libraries[key] = Library(path, defines, flags)
+    return library
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def _load(binary: Path, source: Path) -> ctypes.PyDLL:
+    try:
+        return ctypes.PyDLL(str(binary))
+    except OSError as error:
+        raise CompileError(f"{source} was compiled, but could not be loaded: {error}") from None
+
+
+@functools.cache
+def _runtime() -> Any:
+    """The launcher and the thread pool, which all kernels share."""
+    header_size = object.__basicsize__
+    probe = np.empty(1)
+    words = (ctypes.c_void_p * 2).from_address(id(probe) + header_size - struct.calcsize("P"))
+    if list(words) != [id(np.ndarray), memory.address(probe)]:
+        raise BackendError(
+            "This build of Python or NumPy lays arrays out in a way that the 'cpu' back end "
+            "does not know. Set MSOPS_BACKEND=reference."
+        )
+    threads = cores.thread_count()
+    runtime = _load(get_toolchain().build(_RUNTIME_SOURCE), _RUNTIME_SOURCE)
+    table = [
+        *(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS),
+        *map(id, (None, np.ndarray, TypeError)),
+        header_size,
+    ]
+    oversubscribed = threads > len(cores.allowed_cores())
+    runtime.msops_start((ctypes.c_void_p * len(table))(*table), threads, oversubscribed)
+    runtime.msops_bind.argtypes = (ctypes.py_object,)
+    runtime.msops_bind.restype = ctypes.py_object
+    return runtime

@@ -1,0 +1,176 @@
+// Calls a kernel from Python: reads the arrays' addresses, releases the GIL and runs it.
+#include "pool.h"
+
+namespace {
+
+using namespace msops;
+
+struct Object;
+
+struct MethodDefinition {
+  const char* name;
+  Object* (*function)(Object*, Object* const*, ptrdiff_t);
+  int flags;
+  const char* doc;
+};
+
+// Filled by library.py, in this order.
+struct Python {
+  ptrdiff_t (*sequence_size)(Object*);
+  Object* (*sequence_item)(Object*, ptrdiff_t);
+  void (*release)(Object*);
+  int (*is_subtype)(Object*, Object*);
+  char* (*bytes_data)(Object*);
+  ptrdiff_t (*bytes_size)(Object*);
+  Object* (*make_int)(long);
+  void (*set_error)(Object*, const char*);
+  void* (*release_gil)();
+  void (*acquire_gil)(void*);
+  Object* (*make_function)(MethodDefinition*, Object*, Object*);
+  Object* none;
+  Object* ndarray;
+  Object* type_error;
+  ptrdiff_t header_size;  // An object's header ends with its type. An array's address follows it.
+} python;
+
+constexpr int kMostBuffers = 256;
+
+bool read_address(Object* array, void** address) {
+  *address = nullptr;
+  if (array == python.none) return true;
+  void** fields = reinterpret_cast<void**>(reinterpret_cast<char*>(array) + python.header_size);
+  Object* type = static_cast<Object*>(fields[-1]);
+  if (type != python.ndarray && !python.is_subtype(type, python.ndarray)) {
+    python.set_error(python.type_error, "A C++ kernel takes only NumPy arrays.");
+    return false;
+  }
+  *address = fields[0];
+  return true;
+}
+
+bool read_addresses(Object* arrays, void** addresses) {
+  const ptrdiff_t count = python.sequence_size(arrays);
+  if (count > kMostBuffers) {
+    python.set_error(python.type_error, "A C++ kernel takes at most 256 inputs or outputs.");
+    return false;
+  }
+  for (ptrdiff_t i = 0; i < count; ++i) {
+    Object* array = python.sequence_item(arrays, i);
+    if (!array) return false;
+    const bool read = read_address(array, addresses + i);
+    python.release(array);  // The sequence keeps it alive.
+    if (!read) return false;
+  }
+  return count >= 0;
+}
+
+// Keeps the calling thread, and with it the pool, to the cores in a bit set.
+class CoreScope {
+ public:
+  CoreScope(const char* bits, ptrdiff_t size) {
+    if (!bits) return;
+    pool::thread_limit = 0;
+    for (ptrdiff_t i = 0; i < size; ++i) pool::thread_limit += __builtin_popcount(bits[i] & 255);
+    limited_ = true;
+#ifdef __linux__
+    cpu_set_t chosen;
+    CPU_ZERO(&chosen);
+    __builtin_memcpy(&chosen, bits, min(size, ptrdiff_t{sizeof chosen}));
+    moved_ = sched_getaffinity(0, sizeof before_, &before_) == 0 &&
+             sched_setaffinity(0, sizeof chosen, &chosen) == 0;
+#endif
+  }
+
+  ~CoreScope() {
+    if (!limited_) return;
+    pool::thread_limit = pool::kMostThreads;
+#ifdef __linux__
+    if (moved_) sched_setaffinity(0, sizeof before_, &before_);
+#endif
+  }
+
+ private:
+  bool limited_ = false;
+#ifdef __linux__
+  bool moved_ = false;
+  cpu_set_t before_;
+#endif
+};
+
+// Another library may have told this thread to flush subnormals. Its chunks would then differ from
+// the workers', which start inside a launch and so inherit the standard mode.
+class StandardArithmetic {
+ public:
+  StandardArithmetic() {
+    if (before_ & kUnusual) write(before_ & ~kUnusual);
+  }
+  ~StandardArithmetic() {
+    if (before_ & kUnusual) write(before_);
+  }
+
+ private:
+#if defined(__x86_64__)
+  static constexpr uint64_t kUnusual = 0xE040;  // Flush to zero, rounding, denormals are zero.
+  static uint64_t read() { return __builtin_ia32_stmxcsr(); }
+  static void write(uint64_t mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+  static constexpr uint64_t kUnusual = 0x1C00000;  // Flush to zero, rounding.
+  static uint64_t read() {
+    uint64_t mode;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void write(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+  static constexpr uint64_t kUnusual = 0;
+  static uint64_t read() { return 0; }
+  static void write(uint64_t) {}
+#endif
+  const uint64_t before_ = read();
+};
+
+// `bound` is bytes: the kernel's address, then its parameters.
+Object* launch(Object* bound, Object* const* arguments, ptrdiff_t count) {
+  if (count != 4) {
+    python.set_error(python.type_error, "A launch takes inputs, workspace, outputs and cores.");
+    return nullptr;
+  }
+  void *inputs[kMostBuffers], *outputs[kMostBuffers], *workspace;
+  if (!read_addresses(arguments[0], inputs) || !read_address(arguments[1], &workspace) ||
+      !read_addresses(arguments[2], outputs)) {
+    return nullptr;
+  }
+  const char* cores = nullptr;
+  if (arguments[3] != python.none && !(cores = python.bytes_data(arguments[3]))) return nullptr;
+  const ptrdiff_t cores_size = cores ? python.bytes_size(arguments[3]) : 0;
+  const char* data = python.bytes_data(bound);
+  const KernelFunction kernel = *reinterpret_cast<const KernelFunction*>(data);
+
+  void* thread = python.release_gil();
+  int status;
+  {
+    const CoreScope scope(cores, cores_size);
+    const StandardArithmetic arithmetic;
+    status = kernel(data + sizeof kernel, Buffers{inputs, outputs, workspace});
+  }
+  python.acquire_gil(thread);
+  return python.make_int(status);
+}
+
+constexpr int kFastCall = 0x80;  // METH_FASTCALL
+MethodDefinition launch_definition{"launch", launch, kFastCall, nullptr};
+
+}  // namespace
+
+MSOPS_EXPORT void msops_start(const void* table, int threads, int oversubscribed) {
+  python = *static_cast<const Python*>(table);
+  pool::configure(threads, oversubscribed);
+}
+
+MSOPS_EXPORT void* msops_bind(void* bound) {
+  return python.make_function(&launch_definition, static_cast<Object*>(bound), nullptr);
+}
+
+MSOPS_EXPORT void msops_parallel_for(int64_t chunks, ChunkBody body, void* context) {
+  pool::parallel_for(chunks, body, context);
+}

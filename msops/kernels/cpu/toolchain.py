@@ -1,0 +1,229 @@
+"""Finds the C++ compiler, and builds sources with it through the cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msops.common.errors import BackendError, CompileError
+from msops.common.validator import Validator
+from msops.kernels.cpu import cache
+
+INCLUDE_FOLDER = Path(__file__).with_name("include")
+
+# No fast-math, and a multiply fuses with an add only where the source says `fma`.
+KERNEL_FLAGS = (
+    "-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-fno-exceptions",
+    "-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=off", "-Wno-psabi",
+    "-Werror=return-type",
+)  # fmt: skip
+
+TARGETS = ("native", "avx512", "avx2", "portable", "wide")
+_AVX2 = ("avx2", "fma", "f16c", "bmi2")
+_FEATURES = {"avx2": _AVX2, "avx512": (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")}
+
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A compiler, and the processor that it compiles for.
+
+    Attributes:
+        command: The compiler, with any arguments that `CXX` gave.
+        target: One of TARGETS.
+        flags: Those that select the target, then `MSOPS_CXXFLAGS`.
+        macros: What the compiler predefines with those flags: its version and the CPU's features.
+    """
+
+    command: tuple[str, ...]
+    target: str
+    flags: tuple[str, ...]
+    macros: Mapping[str, str]
+
+    @property
+    def version(self) -> str:
+        version = self.macros.get("__VERSION__", "unknown").strip('"')
+        return version if "__clang__" in self.macros else f"GCC {version}"
+
+    @property
+    def instructions(self) -> str:
+        """The vector instructions in use: "AVX-512", "AVX2", "NEON" or "portable"."""
+        if self.has("avx512"):
+            return "AVX-512"
+        if self.has("avx2"):
+            return "AVX2"
+        return "NEON" if "__aarch64__" in self.macros else "portable"
+
+    @property
+    def vector_bytes(self) -> int:
+        if self.has("avx512") or self.target == "wide":
+            return 64
+        return 32 if self.has("avx2") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.vector_bytes == 64 or self.instructions == "NEON" else 16
+
+    def has(self, target: str) -> bool:
+        return all(f"__{feature.upper()}__" in self.macros for feature in _FEATURES[target])
+
+    def build(
+        self,
+        source: Path,
+        defines: Mapping[str, object] | None = None,
+        flags: Sequence[str] = KERNEL_FLAGS,
+        include_folders: Sequence[Path] = (),
+        suffix: str = ".so",
+    ) -> Path:
+        """Compiles one file, unless the cache has it, and returns the result's path.
+
+        The key covers the text of the file and of the headers that it reaches, not their paths.
+        """
+        folders = (*include_folders, INCLUDE_FOLDER)
+        all_defines = {
+            "MSOPS_VECTOR_BYTES": self.vector_bytes,
+            "MSOPS_VECTOR_REGISTERS": self.vector_registers,
+            **(defines or {}),
+        }
+        options = [*flags, *self.flags]
+        options += [
+            f"-D{name}={int(value) if isinstance(value, bool) else value}"
+            for name, value in sorted(all_defines.items())
+        ]
+
+        def compile_to(output: Path) -> None:
+            includes = [f"-I{folder}" for folder in folders]
+            command = [*self.command, *options, *includes, os.path.abspath(source)]
+            run_compiler([*command, "-o", str(output)], f"compile {source}")
+
+        texts = read_sources(source, folders).values()
+        key = [*self.command[1:], repr(sorted(self.macros.items())), *options, *texts]
+        return cache.fetch(source.stem + suffix, key, compile_to)
+
+
+def read_sources(source: Path, folders: Sequence[Path] = (INCLUDE_FOLDER,)) -> dict[Path, bytes]:
+    """The text of `source`, then of each header that it reaches beside itself or in `folders`."""
+    texts: dict[Path, bytes] = {}
+
+    def visit(path: Path) -> None:
+        if path in texts:
+            return
+        texts[path] = path.read_bytes()
+        for name in _INCLUDE.findall(texts[path]):
+            places = (folder / os.fsdecode(name) for folder in (path.parent, *folders))
+            if header := next((place for place in places if place.is_file()), None):
+                visit(header.resolve())
+
+    try:
+        visit(source.resolve())
+    except OSError as error:
+        raise CompileError(f"msops cannot read {error.filename}: {error.strerror}.") from None
+    return texts
+
+
+def run_compiler(command: Sequence[str], purpose: str) -> str:
+    """The command's output. If it fails, CompileError shows what it printed."""
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            # A sanitizer preloaded for the kernels would slow the compiler and report its leaks.
+            env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
+        )
+    except OSError as error:
+        raise CompileError(f"msops could not start {command[0]}: {error.strerror}.") from None
+    with process:
+        try:
+            output, errors = process.communicate()
+        except BaseException:
+            process.terminate()  # Unlike a kill, this lets it remove its temporary files.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            process.kill()
+            raise
+    if process.returncode == -signal.SIGINT:  # Ctrl-C reached it while another thread waited.
+        raise KeyboardInterrupt
+    if process.returncode:
+        raise CompileError(
+            f"The C++ compiler failed to {purpose} (exit status {process.returncode}).\n"
+            f"{errors}{output}\nThe command was: {shlex.join(command)}"
+        )
+    return output
+
+
+def find_compiler() -> tuple[str, ...]:
+    """`CXX` if it is set, or else the system's compiler, or else the one from PyPI."""
+    advice = "Install g++ or clang++, point CXX at one, or run: pip install 'msops[compiler]'"
+    if os.name != "posix":
+        raise BackendError("The 'cpu' back end needs Linux or macOS. On Windows, use WSL.")
+    if chosen := os.environ.get("CXX", "").strip():
+        words = [chosen]
+        if not shutil.which(chosen):  # Not a path with spaces, so perhaps "ccache g++".
+            with contextlib.suppress(ValueError):
+                words = shlex.split(chosen)
+        if program := shutil.which(words[0]):
+            return (os.path.abspath(program), *words[1:])
+        raise BackendError(f"The C++ compiler in CXX, {chosen!r}, was not found. {advice}")
+    for name in ("c++", "g++", "clang++"):
+        if program := shutil.which(name):
+            return (os.path.abspath(program),)
+    if importlib.util.find_spec("ziglang"):
+        return (sys.executable, "-m", "ziglang", "c++")
+    raise BackendError(f"No C++ compiler was found. {advice}")
+
+
+def make_toolchain(command: Sequence[str], target: str, extra: Sequence[str] = ()) -> Toolchain:
+    """Asks the compiler what `target` means. This machine need not be able to run it."""
+    if target in _FEATURES:
+        # Naming the baseline matters to compilers whose default is the host.
+        flags = [*_baseline(command), *(f"-m{feature}" for feature in _FEATURES[target])]
+    elif target == "portable":
+        flags = _baseline(command)
+    else:
+        flags = ["-march=native" if os.uname().machine == "x86_64" else "-mcpu=native"]
+    try:
+        return _probe(command, target, [*flags, *extra])
+    except CompileError:
+        if target in _FEATURES:
+            raise
+        return _probe(command, target, extra)  # Some compilers cannot detect the host.
+
+
+def _baseline(command: Sequence[str]) -> list[str]:
+    return ["-mcpu=baseline"] if "ziglang" in command else []
+
+
+def _probe(command: Sequence[str], target: str, flags: Sequence[str]) -> Toolchain:
+    listing = run_compiler([*command, *flags, "-dM", "-E", "-x", "c++", os.devnull], "start")
+    macros = dict(re.findall(r"^#define (\w+) (.*)$", listing, re.MULTILINE))
+    return Toolchain(tuple(command), target, tuple(flags), macros)
+
+
+@functools.cache
+def get_toolchain() -> Toolchain:
+    """This process's toolchain, from `CXX`, `MSOPS_CPU_TARGET` and `MSOPS_CXXFLAGS`."""
+    command = find_compiler()
+    target = os.environ.get("MSOPS_CPU_TARGET") or "native"
+    target = Validator("msops").check_choice("MSOPS_CPU_TARGET", target, TARGETS)
+    if target in _FEATURES and not make_toolchain(command, "native").has(target):
+        raise BackendError(
+            f"MSOPS_CPU_TARGET is {target!r}, but this processor lacks those instructions. "
+            "Unset it, or use 'wide' to run 64-byte vectors on any processor."
+        )
+    return make_toolchain(command, target, shlex.split(os.environ.get("MSOPS_CXXFLAGS", "")))
