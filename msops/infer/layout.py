@@ -1,0 +1,87 @@
+"""Inference for operators that rearrange elements.
+
+Reshape      (x) -> y of `shape`, in which one size may be -1
+Transpose    (x) -> y whose axis i is axis `perm[i]` of x
+BroadcastTo  (x) -> y of `shape`
+Concat       (*tensors) -> y, joined along `axis`
+TensorShape  (x) -> its sizes, as int64
+"""
+
+from __future__ import annotations
+
+import math
+
+from msops.common.dtype import DType, int64
+from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
+from msops.common.validator import Validator
+from msops.infer.registry import register_infer_shape, register_infer_type
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(a in (1, b) or UNKNOWN in (a, b) for a, b in pairs)
+
+
+@register_infer_type("Reshape", "Transpose", "BroadcastTo")
+def layout_type(op: OpSpec, x: TensorSpec) -> DType:
+    return x.dtype
+
+
+@register_infer_shape("Reshape")
+def reshape_shape(op: OpSpec, x: TensorSpec) -> Shape:
+    check, given = Validator(op.label), op.attrs["shape"]
+    if given.count(-1) > 1 or any(size is not None and size < -1 for size in given):
+        check.fail("shape", "free of negative sizes, but for one -1", given)
+    if None in given or x.size == UNKNOWN:
+        return op.shape_attr("shape")
+    rest = math.prod(size for size in given if size != -1)
+    shape = tuple(x.size // rest if size == -1 and rest else size for size in given)
+    if -1 in shape or math.prod(shape) != x.size:
+        check.fail("shape", f"one that holds the {x.size} elements of shape {x.shape}", given)
+    return shape
+
+
+@register_infer_shape("Transpose")
+def transpose_shape(op: OpSpec, x: TensorSpec) -> Shape:
+    perm = op.attrs["perm"]
+    if sorted(perm) != list(range(x.ndim)):
+        Validator(op.label).fail("dims", f"an ordering of the input's {x.ndim} axes", perm)
+    return tuple(x.shape[axis] for axis in perm)
+
+
+@register_infer_shape("BroadcastTo")
+def broadcast_to_shape(op: OpSpec, x: TensorSpec) -> Shape:
+    given, shape = op.attrs["shape"], op.shape_attr("shape")
+    if any(size is not None and size < 0 for size in given) or not broadcasts_to(x.shape, shape):
+        Validator(op.label).fail("shape", f"one that shape {x.shape} broadcasts to", shape)
+    return shape
+
+
+@register_infer_type("Concat")
+def concat_type(op: OpSpec, first: TensorSpec, *others: TensorSpec) -> DType:
+    check = Validator(op.label)
+    for number, other in enumerate(others, 1):
+        check.check_same_dtype(f"tensors[{number}]", other.dtype, "tensors[0]", first.dtype)
+    return first.dtype
+
+
+@register_infer_shape("Concat")
+def concat_shape(op: OpSpec, first: TensorSpec, *others: TensorSpec) -> Shape:
+    check = Validator(op.label)
+    axis = check.check_axis("axis", op.attrs["axis"], first.ndim)
+    shape = (*first.shape[:axis], UNKNOWN, *first.shape[axis + 1 :])
+    for number, other in enumerate(others, 1):
+        known = check.check_shape(f"tensors[{number}]", other.shape, shape)
+        shape = (*known[:axis], UNKNOWN, *known[axis + 1 :])
+    lengths = [spec.shape[axis] for spec in (first, *others)]
+    return (*shape[:axis], UNKNOWN if UNKNOWN in lengths else sum(lengths), *shape[axis + 1 :])
+
+
+@register_infer_type("TensorShape")
+def tensor_shape_type(op: OpSpec, x: TensorSpec) -> DType:
+    return int64
+
+
+@register_infer_shape("TensorShape")
+def tensor_shape_shape(op: OpSpec, x: TensorSpec) -> Shape:
+    return (x.ndim,)
