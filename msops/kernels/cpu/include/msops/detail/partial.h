@@ -72,7 +72,8 @@ MSOPS_INLINE void write_first(void* p, V v, int count) {
 #if defined(MSOPS_AVX512) && !defined(MSOPS_CHECKED_ACCESS)
   if constexpr (sizeof(V) >= 16 && sizeof(V) <= kHardwareBytes) {
     const uint64_t mask = __builtin_ia32_bzhi_di(~uint64_t{0}, count * sizeof(Element<V>));
-    asm("vmovdqu8 %1, %0%{%2%}" : "+m"(*static_cast<Bytes<sizeof(V)>*>(p)) : "v"(v), "Yk"(mask));
+    auto& memory = *static_cast<typename Vector<char, sizeof(V)>::Unaligned*>(p);
+    asm("vmovdqu8 %1, %0%{%2%}" : "+m"(memory) : "v"(v), "Yk"(mask));
     return;
   }
 #endif
