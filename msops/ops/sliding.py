@@ -1,0 +1,111 @@
+"""Turns the many spellings of a sliding window into the attributes that `infer.geometry` reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from msops.common.dim import Dim
+from msops.common.spec import OpSpec, Shape
+from msops.common.tensor import Tensor, as_tensor
+from msops.common.validator import Validator, is_int
+from msops.infer.geometry import MAX_EXTENT
+from msops.runtime.dispatch import as_outputs, as_result, call
+
+Sizes: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
+Pads: TypeAlias = tuple[tuple[int, int], ...]
+Operand: TypeAlias = Any  # A Tensor, or a NumPy or CuPy array.
+Bound: TypeAlias = tuple[OpSpec, Sequence[Tensor]]  # What `Primitive.bind` returns.
+
+FORMATS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
+PAD_MODES = ("valid", "same", "pad")
+
+
+class SizeTypeError(TypeError, ValueError):
+    """A size is not an int. MindSpore's operators disagree on which of the two that raises."""
+
+
+class WindowValidator(Validator):
+    """Checks the arguments of a window over `rank` spatial axes."""
+
+    __slots__ = ("rank",)
+
+    def __init__(self, operator: str, rank: int) -> None:
+        super().__init__(operator)
+        self.rank = rank
+
+    def sizes(self, name: str, value: Any, *, full: bool = False) -> Shape:
+        """One positive int for each axis. `full` admits the form with (1, 1) for N and C first."""
+        sizes = tuple(value) if isinstance(value, tuple | list) else (value,)
+        all_ints = all(map(is_int, sizes))
+        if all_ints and full and len(sizes) == self.rank + 2 and sizes[:2] == (1, 1):
+            sizes = sizes[2:]
+        if len(sizes) == 1:
+            sizes *= self.rank
+        if not all_ints or len(sizes) != self.rank or not all(0 < n <= MAX_EXTENT for n in sizes):
+            allowed = f"an int from 1 to {MAX_EXTENT}, or a tuple of {self.rank} of them"
+            self.fail(name, allowed, repr(value), ValueError if all_ints else SizeTypeError)
+        return tuple(map(int, sizes))
+
+    def pads(self, name: str, value: Any) -> Pads:
+        """An int, one for each axis, or start and end pairs, nested or flat."""
+        items = list(value) if isinstance(value, tuple | list) else [value]
+        if len(items) == 1:
+            items *= self.rank
+        if len(items) == 2 * self.rank:
+            items = [items[i : i + 2] for i in range(0, len(items), 2)]
+        pairs = [item if isinstance(item, tuple | list) else (item, item) for item in items]
+        all_ints = all(is_int(n) for pair in pairs for n in pair)
+        if (
+            not all_ints
+            or len(pairs) != self.rank
+            or not all(
+                len(pair) == 2 and 0 <= min(pair) <= max(pair) <= MAX_EXTENT for pair in pairs
+            )
+        ):
+            allowed = (
+                f"an int from 0 to {MAX_EXTENT}, a tuple of {self.rank} of them, "
+                f"or a start and an end for each of the {self.rank} spatial axes"
+            )
+            self.fail(name, allowed, repr(value), ValueError if all_ints else TypeError)
+        return tuple((int(start), int(end)) for start, end in pairs)
+
+    def padding(
+        self, pad_mode: Any, name: str = "pad", value: Any = 0, modes: Sequence[str] = PAD_MODES
+    ) -> dict[str, Any]:
+        """The attributes `pad_mode` and `pads`."""
+        mode = self.check_choice("pad_mode", pad_mode, modes, any_case=True)
+        pads = self.pads(name, value)
+        if mode != "pad" and any(map(any, pads)):
+            self.fail(name, "0 unless 'pad_mode' is 'pad'", f"{value!r} with {pad_mode!r}")
+        return {"pad_mode": mode, "pads": pads}
+
+    def layout(self, data_format: Any) -> str:
+        return self.check_choice("data_format", data_format, FORMATS[self.rank])
+
+
+def shape_argument(op: OpSpec, name: str, value: Any) -> Shape:
+    """A shape given as a tuple or as an integer tensor, of the rank that `op` works on."""
+    check, rank = Validator(op.label), len(op.attrs["data_format"])
+    sizes = value.tolist() if isinstance(value, Tensor | np.ndarray) else value
+    allowed = f"a tuple of {rank} ints, none of them negative"
+    if not isinstance(sizes, tuple | list) or not all(is_int(n) or type(n) is Dim for n in sizes):
+        check.fail(name, allowed, repr(sizes), TypeError)
+    if len(sizes) != rank or any(is_int(n) and n < 0 for n in sizes):
+        check.fail(name, allowed, repr(sizes))
+    return tuple(sizes)
+
+
+def call_on_images(op: OpSpec, x: Operand, *others: Tensor) -> Any:
+    """Applies `op` to a batch of images, or to one image that has no batch axis."""
+    if not isinstance(x, Tensor):
+        x = as_tensor(x, op.label, "x")
+    rank = len(op.attrs["data_format"])
+    if x.ndim == rank:
+        return call(op, x, *others)
+    Validator(op.label).check_rank("x", x.shape, rank - 1, rank)
+    outputs = as_outputs(call(op, x.reshape((1, *x.shape)), *others))
+    return as_result([y.reshape(y.shape[1:]) for y in outputs])
