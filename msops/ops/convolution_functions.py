@@ -155,8 +155,8 @@ def convolve_transposed(
     check.check_same_dtype("bias", bias.dtype, "x", x.dtype)
     if is_static((channels, *bias.shape)):
         check.check_shape("bias", bias.shape, (channels,))
-    y = y + bias.reshape(join_shape(1, channels, (1, 1), last))
-    return y
+    biased: Tensor = y + bias.reshape(join_shape(1, channels, (1, 1), last))
+    return biased
 
 
 def conv_transpose2d(
