@@ -1,0 +1,162 @@
+"""The two back ends that run CUDA kernels. They differ only in who runs the grid."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msops.common import context
+from msops.common.errors import BackendError
+from msops.common.spec import Array, Arrays, Shape
+from msops.kernels import memory
+from msops.kernels.backend import Backend
+from msops.kernels.cpu.toolchain import get_toolchain
+from msops.kernels.gpu import driver, nvrtc, simulator
+from msops.kernels.gpu.launch import Device, Function
+
+__all__ = ["CudaBackend", "SimulatorBackend", "gpu_available"]
+
+_WAYS_OUT = (
+    "Use device_target='CPU'; or run the CUDA kernels in the simulator, with "
+    "ms.use_backend('cuda-sim') or MSOPS_BACKEND=cuda-sim; or, on a machine with an NVIDIA GPU "
+    "and its driver, run pip install 'msops[cuda13]' (or 'msops[cuda12]')."
+)
+_NOTHING = contextlib.nullcontext()
+
+
+def gpu_available() -> bool:
+    """Whether CuPy finds a GPU. Where there is no driver, it answers without importing CuPy."""
+    return driver.why_no_gpu() is None
+
+
+class KernelBackend(Backend):
+    """What a CudaKernel asks of its back end."""
+
+    def properties(self) -> Device:
+        """Those of the current device."""
+        raise NotImplementedError
+
+    def load(self, path: Path, expression: str) -> Function:
+        """An instantiation of the file as it is now, for the current device."""
+        raise NotImplementedError
+
+    def address(self, array: Array) -> int:
+        raise NotImplementedError
+
+    def watch(
+        self, inputs: Arrays, workspace: Array, outputs: Arrays
+    ) -> AbstractContextManager[Any]:
+        """Surrounds the launches of one operator. Its value, if any, has `finish`."""
+        return _NOTHING
+
+
+class CudaBackend(KernelBackend):
+    """Buffers are CuPy arrays, from CuPy's pool, and all work goes to the current stream."""
+
+    name = "cuda"
+    on_device = True
+
+    def require(self) -> None:
+        if reason := driver.why_no_gpu():
+            raise BackendError(f"The 'cuda' back end needs a GPU, but {reason}. {_WAYS_OUT}")
+        self.cupy = driver.import_cupy()
+        nvrtc.version()
+
+    def device_of(self, arrays: Arrays) -> int:
+        device = None
+        for array in arrays:
+            if not isinstance(array, np.ndarray):
+                own: int = array.device.id
+                if device is not None and own != device:
+                    raise ValueError(
+                        f"The tensors of one call must be on one GPU, but got some on device "
+                        f"{device} and some on device {own}."
+                    )
+                device = own
+        if device is None:
+            device = context.settings.device_id
+            if device is None:
+                current: int = self.cupy.cuda.runtime.getDevice()
+                return current
+            if device >= (count := self.cupy.cuda.runtime.getDeviceCount()):
+                raise ValueError(
+                    f"For 'set_context', the 'device_id' must be below {count}, the number of "
+                    f"GPUs, but got {device}."
+                )
+        return device
+
+    def scope(self, device: int | None, stream: Any = None) -> AbstractContextManager[Any]:
+        if stream is not None:
+            return self._on_stream(device, stream)
+        if device is None or device == self.cupy.cuda.runtime.getDevice():
+            return _NOTHING
+        scope: AbstractContextManager[Any] = self.cupy.cuda.Device(device)
+        return scope
+
+    @contextlib.contextmanager
+    def _on_stream(self, device: int | None, stream: Any) -> Iterator[None]:
+        # CuPy keeps a current stream for each device, so the device comes first.
+        with self.scope(device), driver.as_stream(stream):
+            yield
+
+    def capacity(self) -> int:
+        return driver.total_memory(self.cupy.cuda.runtime.getDevice())
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        return self.cupy.empty(shape, dtype)
+
+    def workspace(self, size: int) -> Array:
+        return self.cupy.empty(size, np.uint8)
+
+    def adopt(self, array: Array, strided: bool = False) -> Array:
+        if isinstance(array, np.ndarray):
+            # CuPy stages the bytes in pinned memory and copies them without waiting.
+            return self.cupy.asarray(super().adopt(array))
+        return array if strided or array.flags.c_contiguous else array.copy()
+
+    def synchronize(self) -> None:
+        with self.scope(context.settings.device_id):
+            self.cupy.cuda.get_current_stream().synchronize()
+
+    def properties(self) -> Device:
+        return driver.properties(self.cupy.cuda.runtime.getDevice())
+
+    def load(self, path: Path, expression: str) -> Function:
+        return driver.load(path, expression, self.cupy.cuda.runtime.getDevice())
+
+    def address(self, array: Array) -> int:
+        pointer: int = array.data.ptr
+        return pointer
+
+
+class SimulatorBackend(KernelBackend):
+    """Buffers are NumPy arrays, and a launch returns once the grid has run."""
+
+    name = "cuda-sim"
+
+    def require(self) -> None:
+        if sys.platform != "linux":
+            raise BackendError(
+                "The 'cuda-sim' back end needs Linux. Use WSL on Windows, or a container on macOS."
+            )
+        get_toolchain()
+
+    def properties(self) -> Device:
+        return simulator.DEVICE
+
+    def load(self, path: Path, expression: str) -> Function:
+        return simulator.load(path, expression)
+
+    def address(self, array: Array) -> int:
+        return memory.address(array)
+
+    def watch(
+        self, inputs: Arrays, workspace: Array, outputs: Arrays
+    ) -> AbstractContextManager[Any]:
+        return simulator.Watch(inputs, workspace, outputs)

@@ -1,0 +1,54 @@
+"""Reads the symbols of a 64-bit ELF file, which cubins and the simulator's libraries both are."""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+FUNCTION, THREAD_LOCAL = 2, 6
+_SYMBOL_TABLE = 2
+_LOADED = 2
+
+
+class Symbol(NamedTuple):
+    name: str
+    kind: int
+    section: int
+    value: int
+    size: int
+
+
+class _Section(NamedTuple):
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+class Elf:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        start, stride, count = struct.unpack_from("<Q10xHH", data, 40)
+        self._sections = [
+            _Section(*struct.unpack_from("<4xIQQQQI", data, start + i * stride))
+            for i in range(count)
+        ]
+        table = next(section for section in self._sections if section.kind == _SYMBOL_TABLE)
+        names = self._sections[table.link].offset
+        self.symbols: list[Symbol] = []
+        for name, info, *rest in struct.iter_unpack("<IBxHQQ", data[table.offset :][: table.size]):
+            text = data[names + name : data.index(0, names + name)].decode()
+            self.symbols.append(Symbol(text, info & 15, *rest))
+
+    @property
+    def loaded_size(self) -> int:
+        return max(part.address + part.size for part in self._sections if part.flags & _LOADED)
+
+    def contents(self, name: str) -> bytes:
+        """The initial value of a variable."""
+        symbol = next(symbol for symbol in self.symbols if symbol.name == name)
+        section = self._sections[symbol.section]
+        start = section.offset + symbol.value - section.address
+        return self._data[start : start + symbol.size]

@@ -1,0 +1,25 @@
+"""What can go wrong with a CUDA launch."""
+
+from __future__ import annotations
+
+__all__ = ["KernelFault", "LaunchError"]
+
+
+class LaunchError(ValueError, TypeError):
+    """A launch that no device accepts, or whose arguments do not match the kernel's signature."""
+
+
+class KernelFault(RuntimeError):
+    """The simulator caught a kernel doing what is undefined on a device.
+
+    Attributes:
+        kernel: Its name, with the template arguments.
+        block: The block's index, or None if no thread is to blame.
+        thread: The thread's index, likewise.
+        location: "file:line" in the kernel's source, or None if that is unknown.
+    """
+
+    kernel: str = ""
+    block: tuple[int, ...] | None = None
+    thread: tuple[int, ...] | None = None
+    location: str | None = None

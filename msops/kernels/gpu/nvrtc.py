@@ -1,0 +1,136 @@
+"""Compiles CUDA with NVRTC, which needs no GPU.
+
+CuPy's own compile step flushes subnormals to zero and its cache ignores headers, so msops calls
+the library itself and hands CuPy the finished cubin.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msops.common.errors import BackendError, CompileError
+from msops.kernels.cpu import cache
+from msops.kernels.gpu.source import read_source, signature_text
+
+OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+
+
+class Program(NamedTuple):
+    """`symbols` maps each instantiation to its name in the cubin."""
+
+    cubin: bytes
+    log: str
+    symbols: dict[str, str]
+
+
+@functools.cache
+def _library() -> tuple[Any, str]:
+    """NVRTC and the folder of CUDA's headers."""
+    advice = "Run: pip install 'msops[nvrtc]', or 'msops[cuda12]' or 'msops[cuda13]' with a GPU."
+    try:
+        from cuda import pathfinder
+
+        if cupy := sys.modules.get("cupy"):
+            # The finder prefers a loaded library, and CuPy loads the one that suits the driver.
+            cupy.cuda.nvrtc.getVersion()
+        library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path)
+        headers = pathfinder.find_nvidia_header_directory("cudart")
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise BackendError(f"NVRTC was not found ({cause}). {advice}") from None
+    if headers is None or not os.path.isfile(os.path.join(headers, "cuda_fp16.h")):
+        raise BackendError(f"NVRTC is installed, but CUDA's headers were not found. {advice}")
+    library.nvrtcGetErrorString.restype = ctypes.c_char_p
+    return library, headers
+
+
+def _call(name: str, *arguments: Any) -> None:
+    library = _library()[0]
+    if status := getattr(library, name)(*arguments):
+        raise CompileError(f"{name} failed: {library.nvrtcGetErrorString(status).decode()}")
+
+
+@functools.cache
+def version() -> tuple[int, int]:
+    """NVRTC's version. Raises BackendError, with the fix, if it is not installed."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _call("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
+
+
+@functools.cache
+def architectures() -> tuple[int, ...]:
+    count = ctypes.c_int()
+    _call("nvrtcGetNumSupportedArchs", ctypes.byref(count))
+    numbers = (ctypes.c_int * count.value)()
+    _call("nvrtcGetSupportedArchs", numbers)
+    return tuple(numbers)
+
+
+def compile_text(
+    text: str, name: str, expressions: Sequence[str], arch: int, options: Sequence[str] = ()
+) -> Program:
+    """Compiles these instantiations for `sm_<arch>`."""
+    if arch not in architectures():
+        raise BackendError(
+            f"NVRTC {'.'.join(map(str, version()))} compiles for sm_{min(architectures())} to "
+            f"sm_{max(architectures())}, but not for sm_{arch}. Install the CUDA version that "
+            "supports this GPU."
+        )
+    flags = [*OPTIONS, f"--gpu-architecture=sm_{arch}", f"-I{_library()[1]}", *options]
+    program = ctypes.c_void_p()
+    _call("nvrtcCreateProgram", ctypes.byref(program), text.encode(), name.encode(), 0, None, None)
+    try:
+        for expression in expressions:
+            _call("nvrtcAddNameExpression", program, expression.encode())
+        try:
+            array = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
+            _call("nvrtcCompileProgram", program, len(flags), array)
+        except CompileError:
+            raise CompileError(
+                f"NVRTC failed to compile {name} for sm_{arch}.\n{_log(program)}"
+            ) from None
+        symbols = {}
+        for expression in expressions:
+            symbol = ctypes.c_char_p()
+            _call("nvrtcGetLoweredName", program, expression.encode(), ctypes.byref(symbol))
+            symbols[expression] = (symbol.value or b"").decode()
+        return Program(_output(program, "nvrtcGetCUBIN"), _log(program), symbols)
+    finally:
+        _call("nvrtcDestroyProgram", ctypes.byref(program))
+
+
+def _output(program: ctypes.c_void_p, getter: str) -> bytes:
+    size = ctypes.c_size_t()
+    _call(f"{getter}Size", program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
+    _call(getter, program, buffer)
+    return buffer.raw
+
+
+def _log(program: ctypes.c_void_p) -> str:
+    return _output(program, "nvrtcGetProgramLog").rstrip(b"\0").decode(errors="replace")
+
+
+def build(path: Path, expression: str, arch: int) -> tuple[Path, str]:
+    """One instantiation's cubin in the disk cache, and the kernel's name in it."""
+    text = read_source(path).text + signature_text(expression)
+    key = [text, repr((version(), OPTIONS, arch))]
+    stem = re.sub(r"\W.*", "", expression)
+
+    @functools.cache
+    def program() -> Program:
+        return compile_text(text, path.name, [expression], arch)
+
+    cubin = cache.fetch(f"{stem}.cubin", key, lambda file: file.write_bytes(program().cubin))
+    name = cache.fetch(
+        f"{stem}.symbol", key, lambda file: file.write_text(program().symbols[expression])
+    )
+    return cubin, name.read_text()

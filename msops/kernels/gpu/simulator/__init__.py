@@ -1,0 +1,6 @@
+"""Runs CUDA kernels on the host, checking every access and every barrier."""
+
+from msops.kernels.gpu.simulator.function import DEVICE, load
+from msops.kernels.gpu.simulator.watch import Watch
+
+__all__ = ["DEVICE", "Watch", "load"]

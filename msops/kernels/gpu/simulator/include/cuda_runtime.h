@@ -1,0 +1,1 @@
+// Nothing to add: language.h precedes every kernel.

@@ -1,0 +1,117 @@
+// CUDA's mathematical functions and intrinsics, on the host's own library.
+#pragma once
+
+#define MSOPS_SIM_UNARY(name)                                    \
+  inline float name##f(float x) { return __builtin_##name##f(x); } \
+  inline float name(float x) { return __builtin_##name##f(x); }    \
+  inline double name(double x) { return __builtin_##name(x); }
+#define MSOPS_SIM_BINARY(name)                                                 \
+  inline float name##f(float x, float y) { return __builtin_##name##f(x, y); }   \
+  inline float name(float x, float y) { return __builtin_##name##f(x, y); }      \
+  inline double name(double x, double y) { return __builtin_##name(x, y); }      \
+  template <class A, class B> inline double name(A x, B y) { return __builtin_##name(x, y); }
+MSOPS_SIM_UNARY(fabs) MSOPS_SIM_UNARY(sqrt) MSOPS_SIM_UNARY(cbrt)
+MSOPS_SIM_UNARY(exp) MSOPS_SIM_UNARY(exp2) MSOPS_SIM_UNARY(expm1)
+MSOPS_SIM_UNARY(log) MSOPS_SIM_UNARY(log2) MSOPS_SIM_UNARY(log10) MSOPS_SIM_UNARY(log1p)
+MSOPS_SIM_UNARY(sin) MSOPS_SIM_UNARY(cos) MSOPS_SIM_UNARY(tan)
+MSOPS_SIM_UNARY(asin) MSOPS_SIM_UNARY(acos) MSOPS_SIM_UNARY(atan)
+MSOPS_SIM_UNARY(sinh) MSOPS_SIM_UNARY(cosh) MSOPS_SIM_UNARY(tanh)
+MSOPS_SIM_UNARY(asinh) MSOPS_SIM_UNARY(acosh) MSOPS_SIM_UNARY(atanh)
+MSOPS_SIM_UNARY(erf) MSOPS_SIM_UNARY(erfc) MSOPS_SIM_UNARY(lgamma) MSOPS_SIM_UNARY(tgamma)
+MSOPS_SIM_UNARY(floor) MSOPS_SIM_UNARY(ceil) MSOPS_SIM_UNARY(trunc)
+MSOPS_SIM_UNARY(round) MSOPS_SIM_UNARY(rint) MSOPS_SIM_UNARY(nearbyint)
+MSOPS_SIM_BINARY(pow) MSOPS_SIM_BINARY(atan2) MSOPS_SIM_BINARY(hypot) MSOPS_SIM_BINARY(fmod)
+MSOPS_SIM_BINARY(fmin) MSOPS_SIM_BINARY(fmax) MSOPS_SIM_BINARY(copysign)
+MSOPS_SIM_BINARY(remainder) MSOPS_SIM_BINARY(nextafter)
+
+inline float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
+inline float rsqrtf(float x) { return 1 / sqrt(x); }
+inline float rsqrt(float x) { return 1 / sqrt(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline float nanf(const char*) { return __builtin_nanf(""); }
+inline double nan(const char*) { return __builtin_nan(""); }
+
+// The argument is reduced exactly, so the zeros are exact, as they are on a device.
+inline double sinpi(double x) {
+  double turn = remainder(x, 2.0);
+  if (fabs(turn) > 0.5) turn = copysign(1.0, turn) - turn;
+  return double(__builtin_sinl(3.14159265358979323846264338327950288L * turn));
+}
+inline double cospi(double x) { return sinpi(0.5 - fabs(remainder(x, 2.0))); }
+inline float sinpif(float x) { return float(sinpi(x)); }
+inline float cospif(float x) { return float(cospi(x)); }
+
+#define MSOPS_SIM_FLOATING(T)                             \
+  inline bool isnan(T x) { return __builtin_isnan(x); }       \
+  inline bool isinf(T x) { return __builtin_isinf(x); }       \
+  inline bool isfinite(T x) { return __builtin_isfinite(x); } \
+  inline bool signbit(T x) { return __builtin_signbit(x); }   \
+  inline T abs(T x) { return fabs(x); }                       \
+  inline T min(T x, T y) { return fmin(x, y); }               \
+  inline T max(T x, T y) { return fmax(x, y); }
+MSOPS_SIM_FLOATING(float)
+MSOPS_SIM_FLOATING(double)
+
+// Only the pairs that CUDA has: min(int, long long) is as ambiguous here as it is there.
+#define MSOPS_SIM_ORDER(Result, A, B)                                         \
+  inline Result min(A x, B y) { return (Result)x < (Result)y ? x : y; }       \
+  inline Result max(A x, B y) { return (Result)x > (Result)y ? x : y; }
+#define MSOPS_SIM_INTEGER(T)                            \
+  inline T abs(T x) { return x < 0 ? -x : x; }          \
+  MSOPS_SIM_ORDER(T, T, T)                              \
+  MSOPS_SIM_ORDER(unsigned T, unsigned T, unsigned T)   \
+  MSOPS_SIM_ORDER(unsigned T, unsigned T, T)            \
+  MSOPS_SIM_ORDER(unsigned T, T, unsigned T)
+MSOPS_SIM_INTEGER(int)
+MSOPS_SIM_INTEGER(long)
+MSOPS_SIM_INTEGER(long long)
+
+inline float __expf(float x) { return exp(x); }
+inline float __logf(float x) { return log(x); }
+inline float __sinf(float x) { return sin(x); }
+inline float __cosf(float x) { return cos(x); }
+inline float __powf(float x, float y) { return pow(x, y); }
+inline float __fdividef(float x, float y) { return x / y; }
+inline float __saturatef(float x) { return fmin(fmax(x, 0.0f), 1.0f); }
+inline float __fadd_rn(float x, float y) { return x + y; }
+inline float __fsub_rn(float x, float y) { return x - y; }
+inline float __fmul_rn(float x, float y) { return x * y; }
+inline float __fdiv_rn(float x, float y) { return x / y; }
+inline float __frcp_rn(float x) { return 1 / x; }
+inline float __fsqrt_rn(float x) { return sqrt(x); }
+inline float __fmaf_rn(float x, float y, float z) { return fma(x, y, z); }
+inline double __dadd_rn(double x, double y) { return x + y; }
+inline double __dsub_rn(double x, double y) { return x - y; }
+inline double __dmul_rn(double x, double y) { return x * y; }
+inline double __ddiv_rn(double x, double y) { return x / y; }
+inline double __fma_rn(double x, double y, double z) { return fma(x, y, z); }
+
+inline float __int_as_float(int x) { return msops_sim::bits<float>(x); }
+inline float __uint_as_float(unsigned x) { return msops_sim::bits<float>(x); }
+inline int __float_as_int(float x) { return msops_sim::bits<int>(x); }
+inline unsigned __float_as_uint(float x) { return msops_sim::bits<unsigned>(x); }
+inline double __longlong_as_double(long long x) { return msops_sim::bits<double>(x); }
+inline long long __double_as_longlong(double x) { return msops_sim::bits<long long>(x); }
+
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __umulhi(unsigned x, unsigned y) { return 1ull * x * y >> 32; }
+inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {
+  return static_cast<unsigned __int128>(x) * y >> 64;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (1ull * high << 32 | low) >> (shift & 31);
+}
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) {
+    result |= unsigned((1ull * high << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  }
+  return result;
+}

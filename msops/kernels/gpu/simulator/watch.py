@@ -1,0 +1,97 @@
+"""Follows the launches of one operator: which buffers are its inputs, and what has been written."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msops.common.spec import Array, Arrays, Shape
+from msops.kernels import memory
+from msops.kernels.gpu.errors import KernelFault
+
+POISON = 0xFF  # NaN in every floating type, and -1 as an index.
+
+
+class Extent(NamedTuple):
+    """The addresses from an array's lowest byte to just past its highest."""
+
+    low: int
+    high: int
+
+    @staticmethod
+    def of(array: NDArray[Any]) -> Extent:
+        start = memory.address(array)
+        if array.flags.c_contiguous:
+            return Extent(start, start + array.nbytes)
+        reach = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
+        below = sum(step for step in reach if step < 0)
+        return Extent(start + below, start + sum(reach) - below + array.itemsize)
+
+    def overlaps(self, other: Extent) -> bool:
+        return self.low < other.high and other.low < self.high
+
+
+current: ContextVar[Watch | None] = ContextVar("msops_simulator_watch", default=None)
+
+
+class Watch:
+    def __init__(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
+        self._outputs = outputs
+        self._inputs = [Extent.of(array) for array in inputs]
+        self._marks = [(Extent.of(array), np.zeros(array.nbytes, np.uint8)) for array in outputs]
+        self._names = [(extent, f"output {i}") for i, (extent, _) in enumerate(self._marks)]
+        self._names += [(extent, f"input {i}") for i, extent in enumerate(self._inputs)]
+        if workspace is not None:
+            self._names.append((Extent.of(workspace), "workspace"))
+            workspace.fill(POISON)
+        for array, (extent, _) in zip(outputs, self._marks, strict=True):
+            if not any(extent.overlaps(other) for other in self._inputs):
+                _bytes(array).fill(POISON)
+
+    def __enter__(self) -> Watch:
+        self._token = current.set(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        current.reset(self._token)
+
+    def role(self, extent: Extent) -> str | None:
+        """What the operator knows this memory as."""
+        return next((name for known, name in self._names if known.overlaps(extent)), None)
+
+    def record(self, extent: Extent, marks: NDArray[np.uint8]) -> None:
+        """Notes the bytes of `extent` that a launch has written."""
+        for output, written in self._marks:
+            low, high = max(output.low, extent.low), min(output.high, extent.high)
+            if low < high:
+                new = marks[low - extent.low : high - extent.low]
+                written[low - output.low : high - output.low] |= new
+
+    def finish(self, kernel: str, shapes: Sequence[Shape] | None) -> None:
+        """Raises if an element of an output was written neither by a thread nor by the host."""
+        for number, (array, (_, written)) in enumerate(
+            zip(self._outputs, self._marks, strict=True)
+        ):
+            if written.all():
+                continue
+            shape = array.shape if shapes is None else shapes[number]
+            untouched = (written == 0) & (_bytes(array) == POISON)
+            missing = untouched.reshape(-1, array.itemsize)[: math.prod(shape)].all(axis=1)
+            if missing.any():
+                first = tuple(map(int, np.unravel_index(missing.argmax(), shape)))
+                fault = KernelFault(
+                    f"In the kernel '{kernel}': output never written: no thread of any block wrote "
+                    f"{missing.sum()} of the {missing.size} elements of output {number}, the "
+                    f"first of them at {first}."
+                )
+                fault.kernel = kernel
+                raise fault
+
+
+def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)
