@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from msops.common.spec import Array
 from msops.kernels.backend import Backend
+from msops.kernels.cpu.layout import copy_into
 from msops.kernels.cpu.toolchain import get_toolchain
 
 
@@ -11,3 +15,13 @@ class CpuBackend(Backend):
 
     def require(self) -> None:
         get_toolchain()
+
+    def adopt(self, array: Array, strided: bool = False) -> Array:
+        if not isinstance(array, np.ndarray):
+            array = array.get()
+        flags = array.flags
+        if (strided or flags.c_contiguous) and flags.aligned and array.dtype.isnative:
+            return array
+        copy = self.empty(array.shape, array.dtype.newbyteorder("="))
+        copy_into(copy, array)
+        return copy

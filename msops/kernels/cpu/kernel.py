@@ -114,7 +114,7 @@ class CpuKernel(KernelMod):
         path = self._folder / (file or self.file)
         library = get_library(path, {**self.defines, **(defines or {})}, self.flags)
         tables: list[Array] = []
-        self._launcher = library.launcher(entry, _pack(params, tables))
+        self._launcher = library.launcher(entry, pack(params, tables))
         self._tables = tables
         self.source = library.source
         if self.variant in ("", self._entry):
@@ -138,14 +138,14 @@ def _unbound(*arguments: object) -> int:
     raise RuntimeError("A CpuKernel must call bind in resize before it is launched.")
 
 
-def _pack(value: Any, tables: list[Array]) -> bytes:
+def pack(value: Any, tables: list[Array]) -> bytes:
     """The bytes of a parameter struct. The arrays that it points to are added to `tables`."""
     if isinstance(value, int | np.integer | np.bool_):
         return struct.pack("q", int(value))
     if isinstance(value, float | np.floating):
         return struct.pack("d", value)
     if isinstance(value, tuple | list):
-        return b"".join(_pack(item, tables) for item in value)
+        return b"".join(pack(item, tables) for item in value)
     if isinstance(value, np.ndarray):
         tables.append(np.ascontiguousarray(value))
         return struct.pack("Q", memory.address(tables[-1]))

@@ -100,7 +100,8 @@ __attribute__((weak, visibility("default"))) void (*msops_pool)(int64_t, msops::
 namespace msops {
 
 // Calls body(chunk, worker) for each chunk below `chunks`, in any order, and waits for them all.
-// Chunks that run at the same time have different workers, all below CpuKernel.max_workers.
+// Chunks that run at the same time have different workers, all below CpuKernel.max_workers
+// and below `chunks`. A loop inside another keeps the outer one's worker.
 // A single chunk runs on the caller, so cut small work (under about 10 us) into just one.
 // Results repeat to the bit as long as no value depends on `worker`.
 template <class Body>

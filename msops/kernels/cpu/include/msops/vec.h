@@ -64,6 +64,19 @@ template <class T> using Acc = typename detail::Traits<T>::Acc;
 // The elements of T that one `load` reads.
 template <class T> inline constexpr int kLanes = kVectorBytes / sizeof(Acc<T>);
 
+// Converts a double to any floating-point type with one rounding.
+template <class T>
+MSOPS_INLINE T round_to(double x) {
+  if constexpr (is_half<T>) {
+    // An inexact float is made odd, so that it cannot pass for a tie in the second step.
+    const float nearest = static_cast<float>(x);
+    uint32_t bits = bit_cast<uint32_t>(nearest);
+    if (nearest != x && x == x) bits = (bits - (__builtin_fabs(nearest) > __builtin_fabs(x))) | 1;
+    return bit_cast<float>(bits);
+  }
+  return static_cast<T>(x);
+}
+
 // Reads a vector of Acc<T> from any address. `load<N>(p)` reads N lanes.
 template <int N = 0, class T>
 MSOPS_INLINE auto load(const T* p) {

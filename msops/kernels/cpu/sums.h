@@ -1,0 +1,130 @@
+// Sums over any axes, kept in double and added in an order that depends on the shape alone.
+#pragma once
+
+#include "map.h"
+
+namespace sums {
+
+using namespace msops;
+using map::Cursor;
+
+constexpr int64_t kTile = 256;  // Neighbouring outputs that are summed together.
+
+struct Plan {
+  axes::Shape kept;
+  const int64_t* kept_strides;
+  axes::Shape summed;
+  const int64_t* summed_strides;
+  int64_t along_rows;  // Whether the input's last axis is summed.
+  int64_t parts;       // Each sum is made in so many pieces, which meet in the scratch memory.
+};
+
+// A vector of T's lanes, widened to double.
+template <class T>
+struct Total {
+  static constexpr int kVectors = sizeof(double) / sizeof(Acc<T>);
+  Vec<double> halves[kVectors];
+
+  MSOPS_INLINE void add(Vec<Acc<T>> v) {
+    if constexpr (kVectors == 1) {
+      halves[0] += v;
+    } else {
+      const auto wide = convert<double>(v);
+      halves[0] += low_half(wide);
+      halves[1] += high_half(wide);
+    }
+  }
+  double lane(int i) const { return halves[i / kLanes<double>][i % kLanes<double>]; }
+  double sum() const {
+    return reduce_add(kVectors == 1 ? halves[0] : halves[0] + halves[kVectors - 1]);
+  }
+};
+
+template <class T, int Terms, class Term, class Emit>
+void sum_row(const Plan& plan, int64_t begin, int64_t end, int64_t output, int64_t base, Term term,
+             Emit emit) {
+  using V = Vec<Acc<T>>;
+  Total<T> totals[Terms] = {};
+  const Cursor<map::kRepeated> own{output};
+  axes::for_each_run(plan.summed, begin, end, [&](auto& position, int64_t, int64_t count) {
+    const int64_t start = base + position.offset(plan.summed_strides);
+    V terms[Terms];
+    int64_t i = 0;
+    for (; i + kLanes<T> <= count; i += kLanes<T>) {
+      term(Cursor<map::kWhole>{start + i}, own, terms);
+      MSOPS_UNROLL
+      for (int t = 0; t < Terms; ++t) totals[t].add(terms[t]);
+    }
+    if (i == count) return;
+    term(Cursor<map::kPartial>{start + i, count - i}, own, terms);
+    MSOPS_UNROLL
+    for (int t = 0; t < Terms; ++t) totals[t].add(first_lanes<V>(count - i) ? terms[t] : V{});
+  });
+  double results[Terms];
+  for (int t = 0; t < Terms; ++t) results[t] = totals[t].sum();
+  emit(output, results);
+}
+
+template <class T, int Terms, class Term, class Emit>
+void sum_columns(const Plan& plan, int64_t begin, int64_t end, int64_t output, int64_t base,
+                 int64_t width, Term term, Emit emit) {
+  constexpr int L = kLanes<T>;
+  Total<T> totals[kTile / L][Terms];
+  __builtin_memset(totals, 0, ceil_div(width, L) * sizeof totals[0]);
+  const int64_t step = plan.summed_strides[plan.summed.rank - 1];
+  axes::for_each_run(plan.summed, begin, end, [&](auto& position, int64_t, int64_t rows) {
+    int64_t start = base + position.offset(plan.summed_strides);
+    for (int64_t row = 0; row < rows; ++row, start += step) {
+      map::run<T, false, false>(start, output, 0, width, [&](auto at, auto own, auto tile) {
+        Vec<Acc<T>> terms[Terms];
+        term(at, own, terms);
+        MSOPS_UNROLL
+        for (int t = 0; t < Terms; ++t) totals[size_t(tile.offset) / L][t].add(terms[t]);
+      });
+    }
+  });
+  for (int64_t i = 0; i < width; ++i) {
+    double results[Terms];
+    for (int t = 0; t < Terms; ++t) results[t] = totals[i / L][t].lane(i % L);
+    emit(output + i, results);
+  }
+}
+
+// term(at, own, terms) sets `Terms` vectors. `at` is a Cursor into arrays shaped like the input,
+// and `own` into those shaped like the output. finish(output, totals) gets each output's sums.
+template <class T, int Terms, class Term, class Finish>
+void sum(const Plan& plan, double* scratch, Term term, Finish finish) {
+  const int64_t outputs = plan.kept.size, count = plan.summed.size;
+  const int64_t width = plan.along_rows ? 1 : min(plan.kept.last(), kTile);
+  const int64_t per_part = ceil_div(count, plan.parts);
+  const int64_t grain = round_up(ceil_div(1 << 15, max(per_part, 1)), width);
+  const int64_t groups = ceil_div(outputs, grain);
+  parallel_for(plan.parts * groups, [&](int64_t chunk, int) {
+    const int64_t part = chunk / groups, first = chunk % groups * grain;
+    const int64_t begin = part * per_part, end = min(begin + per_part, count);
+    const auto emit = [&](int64_t output, const double* totals) {
+      if (plan.parts == 1) return finish(output, totals);
+      for (int t = 0; t < Terms; ++t) scratch[(part * outputs + output) * Terms + t] = totals[t];
+    };
+    const int64_t step = plan.kept_strides[plan.kept.rank - 1];
+    const auto sum_run = [&](auto& position, int64_t output, int64_t run) {
+      const int64_t base = position.offset(plan.kept_strides);
+      for (int64_t i = 0; i < run; i += width) {
+        if (plan.along_rows) {
+          sum_row<T, Terms>(plan, begin, end, output + i, base + i * step, term, emit);
+        } else {
+          sum_columns<T, Terms>(plan, begin, end, output + i, base + i, min(width, run - i), term,
+                                emit);
+        }
+      }
+    };
+    axes::for_each_run(plan.kept, first, min(first + grain, outputs), sum_run);
+  });
+  if (plan.parts == 1) return;
+  for (int64_t i = outputs * Terms; i < plan.parts * outputs * Terms; i += outputs * Terms) {
+    for (int64_t j = 0; j < outputs * Terms; ++j) scratch[j] += scratch[i + j];
+  }
+  for (int64_t output = 0; output < outputs; ++output) finish(output, scratch + output * Terms);
+}
+
+}  // namespace sums

@@ -1,0 +1,33 @@
+// Bartlett's window and the cosine windows, as infer/window.py defines them.
+#include <msops/vec.h>
+
+using namespace msops;
+
+struct Params {
+  int64_t length, span, is_bartlett;
+  double a, b, c;
+};
+
+static double value_at(const Params& p, int64_t n) {
+  constexpr double kPi = 3.14159265358979323846;
+  if (p.length == 1) return 1;
+  const double t = double(n) / double(p.span);
+  if (p.is_bartlett) return 1 - __builtin_fabs(2 * t - 1);
+  const double value = p.a - p.b * __builtin_cos(2 * kPi * t);
+  return p.c == 0 ? value : value + p.c * __builtin_cos(4 * kPi * t);
+}
+
+template <class T>
+static int window(const Params& p, T* y) {
+  parallel_ranges(p.length, 2048, [&](int64_t n, int64_t end, int) {
+    for (; n < end; ++n) y[n] = round_to<T>(value_at(p, n));
+  });
+  return 0;
+}
+
+#define WINDOW(name, T) \
+  MSOPS_KERNEL(name, const Params& p, const Buffers& b) { return window(p, b.output<T>(0)); }
+WINDOW(window_float16, float16)
+WINDOW(window_bfloat16, bfloat16)
+WINDOW(window_float32, float)
+WINDOW(window_float64, double)
