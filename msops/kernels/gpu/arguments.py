@@ -22,6 +22,8 @@ _CUDA_TYPES = {
     "float32": "float", "float64": "double", "complex64": "float2", "complex128": "double2",
 }  # fmt: skip
 
+UNIT_SIZES = (1, 2, 4, 8, 16)  # What one load can move.
+
 _MOST_PARAMETER_BYTES = 4096
 _BYTE = np.dtype(np.uint8)
 
@@ -38,7 +40,7 @@ def bytes_type(size: int) -> str:
 
 def index_type(*counts: int) -> DType:
     """int32 if it holds these element counts and one more step of a grid, and otherwise int64."""
-    return int32 if max(counts) < 2**31 - 2**26 else int64
+    return int32 if max(counts) < 2**31 - 2**28 else int64
 
 
 def record(*fields: Any) -> np.void:
@@ -108,7 +110,7 @@ class Signature:
                 f"{_MOST_PARAMETER_BYTES} bytes, but take {size}."
             )
 
-    def pack(self, arguments: Sequence[Any], array_type: type) -> tuple[Any, ...]:
+    def pack(self, arguments: Sequence[Any], array_type: type[Any]) -> tuple[Any, ...]:
         """The arguments as CuPy passes them unchanged: device arrays and None for pointers, NumPy
         scalars for numbers, and NumPy arrays of one element for structs."""
         if len(arguments) != len(self.parameters):

@@ -155,7 +155,7 @@ class CudaKernel(KernelMod):
         path = self._folder / (file or self.file)
         wanted = Instantiation(name, template, path)
         expression = wanted.expression
-        listed = _listed(type(self))
+        listed = _listed(cast(type, type(self)))
         if listed and (path, expression) not in listed:
             raise LookupError(f"{type(self).__name__}.instantiations() must list {expression}.")
         function = self._host.load(path, expression)

@@ -97,7 +97,7 @@ class SimulatedFunction:
                     ctypes.memmove(buffer.extent.low, data, buffer.size)
                     marks = (ctypes.c_uint8 * buffer.size).from_address(data - SLOT_BYTES // 2)
                     if watcher:
-                        watcher.record(buffer.extent, np.frombuffer(marks, np.uint8))
+                        watcher.record(buffer.extent, np.frombuffer(memoryview(marks), np.uint8))
                     ctypes.memset(marks, 0, buffer.size)
             if sum(buffer.size for buffer in buffers) > _MOST_KEPT_BYTES:
                 worker.release_memory()
