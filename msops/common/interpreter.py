@@ -31,6 +31,10 @@ class Abstract(ABC):
     def concrete(self) -> Array:
         """The array, or an error that says why there is none."""
 
+    def successor(self) -> Tensor | None:
+        """What this stands for now, if its interpreter has finished."""
+        return None
+
 
 class Interpreter(ABC):
     """One level of the stack. Its methods run with the level below it as the current one."""

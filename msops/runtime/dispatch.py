@@ -9,7 +9,7 @@ import numpy as np
 
 from msops.common import registry
 from msops.common.cache import BoundedCache
-from msops.common.interpreter import current
+from msops.common.interpreter import Abstract, current
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, Arrays, OpSpec
 from msops.common.tensor import Tensor, wrap
@@ -25,7 +25,7 @@ def call(op: OpSpec, *inputs: Tensor) -> Any:
     """Applies an operator to Tensors. Returns its output, or a tuple if it has several."""
     top = current.get()
     if top is not None:
-        inputs = tuple([read(x) if isinstance(x, Parameter) else x for x in inputs])
+        inputs = tuple([present(x) for x in inputs])
         token = current.set(top.parent)
         try:
             return top.process(op, inputs)
@@ -77,6 +77,15 @@ def read(parameter: Parameter) -> Tensor:
         return top.read(parameter)
     finally:
         current.reset(token)
+
+
+def present(tensor: Tensor) -> Tensor:
+    """What a tensor stands for now: a Parameter is read, and a finished tape is seen through."""
+    if isinstance(tensor, Parameter):
+        return read(tensor)
+    while isinstance(tensor._data, Abstract) and (inner := tensor._data.successor()) is not None:
+        tensor = inner
+    return tensor
 
 
 def as_outputs(result: Any) -> Sequence[Tensor]:

@@ -15,7 +15,7 @@ from msops.common.parameter import Parameter
 from msops.common.spec import Array
 from msops.common.tensor import Tensor, is_device_array, is_tensor_like, to_host, wrap
 from msops.common.validator import Validator
-from msops.runtime.dispatch import read
+from msops.runtime.dispatch import present
 
 # The tensors that each live tape, of any thread, has saved.
 _saved: dict[int, list[Tensor]] = {}
@@ -52,8 +52,11 @@ def writable(target: Tensor, operator: str) -> Array:
 
 
 def overwrite(target: Tensor, value: Array) -> None:
-    """Copies an array, from the host or a device, into the target's own memory."""
-    array = writable(target, "Assign")
+    copy_into(writable(target, "Assign"), value)
+
+
+def copy_into(array: Array, value: Array) -> None:
+    """Copies between two arrays of one shape, each on the host or on a device."""
     if isinstance(array, np.ndarray):
         array[...] = to_host(value)
     elif isinstance(value, np.ndarray):
@@ -71,8 +74,7 @@ def assign(target: Tensor, value: Tensor) -> None:
         check.check_shape("value", value.shape, target.shape)
         overwrite(target, value._array())
         return
-    if isinstance(value, Parameter):
-        value = read(value)
+    value = present(value)
     if isinstance(target, Parameter):
         token = current.set(top.parent)
         try:

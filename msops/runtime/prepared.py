@@ -29,6 +29,11 @@ def input_specs(op: OpSpec, arrays: Arrays) -> tuple[TensorSpec, ...]:
     return tuple(spec_of(array, with_value=i in needed) for i, array in enumerate(arrays))
 
 
+def carve(block: Array, offset: int, spec: TensorSpec) -> Array:
+    """An array of this spec inside a block of bytes."""
+    return block[offset : offset + spec.nbytes].view(spec.dtype.numpy).reshape(spec.shape)
+
+
 class Prepared:
     """An operator ready to launch. It never changes, so threads may share it.
 
@@ -39,6 +44,7 @@ class Prepared:
         buffers: What to allocate for them.
         backend: Where the caller's tensors live.
         runner: Where the kernel runs: the same, or the host if only a reference kernel exists.
+        keeps_order: Whether the output of a contiguous input may be that input's own memory.
         is_direct: Whether `kernel.launch` may be called as it is, on the caller's buffers.
     """
 
@@ -70,7 +76,10 @@ class Prepared:
             self._check_fits("workspace", kernel.workspace_size)
         self.kernel = kernel
         self.is_direct = self.runner is not HOST and not self.is_empty
-        self._allocations = [
+        self.keeps_order = (
+            isinstance(kernel, ViewKernel) and kernel.keeps_order and not self.is_empty
+        )
+        self.allocations = [
             (self._allocator(spec), spec.shape, spec.dtype.numpy) for spec in self.buffers
         ]
 
@@ -86,6 +95,11 @@ class Prepared:
                 f"({size / 2**30:,.1f} GiB), but there are only {capacity / 2**30:,.1f} GiB."
             )
 
+    @property
+    def workspace_size(self) -> int:
+        """The bytes that `launch` needs from its caller, in `backend`'s memory."""
+        return 0 if self.runner.on_device != self.backend.on_device else self.kernel.workspace_size
+
     def __del__(self) -> None:
         if hasattr(self, "kernel") and not self.is_empty:
             self.kernel.reset_resource()
@@ -97,7 +111,7 @@ class Prepared:
         inputs = [runner.adopt(array, strided) for array in arrays]
         if self.is_view and not self.is_empty:
             return (kernel.view(inputs[0]),)  # type: ignore[attr-defined]
-        outputs = [empty(shape, dtype) for empty, shape, dtype in self._allocations]
+        outputs = [empty(shape, dtype) for empty, shape, dtype in self.allocations]
         workspace = runner.workspace(kernel.workspace_size) if kernel.workspace_size else None
         launch = kernel.launch if self.is_direct else self._launch_on_runner
         shapes = launch(inputs, workspace, outputs)
@@ -111,9 +125,10 @@ class Prepared:
         """Launches on buffers that `backend` has adopted or allocated."""
         if not self.backend.on_device or self.runner is self.backend:
             return self._launch_on_runner(inputs, workspace, outputs)
-        for output, result in zip(outputs, self.run(inputs), strict=True):
-            output[...] = result
-        return None
+        results = self.run(inputs)
+        for output, result in zip(outputs, results, strict=True):
+            output.reshape(-1)[: result.size] = result.reshape(-1)
+        return [result.shape for result in results]
 
     def _launch_on_runner(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> Any:
         if self.is_empty:

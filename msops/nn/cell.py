@@ -1,0 +1,239 @@
+"""Cell: a network, or a part of one, that owns Parameters and other Cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+from msops.common.context import GRAPH_MODE, settings
+from msops.common.errors import UnsupportedError
+from msops.common.interpreter import current
+from msops.common.parameter import DEFAULT_NAME, Parameter, ParameterTuple
+from msops.common.spec import TensorSpec
+from msops.common.tree import leaves
+from msops.common.validator import Validator
+from msops.runtime.graph.jit import Compiled
+from msops.runtime.graph.trace import depend_on, is_graph_input
+from msops.runtime.prepared import spec_of
+
+__all__ = ["Cell"]
+
+C = TypeVar("C", bound="Cell")
+
+
+class Cell:
+    """The base of layers and networks. Set attributes in `__init__` and compute in `construct`.
+
+    In graph mode a call compiles `construct` once for each input signature, and again if an
+    attribute of a Cell that it uses has been set since.
+
+    Args:
+        auto_prefix: Name the Parameters of a child Cell after the attribute that holds it.
+        flags: Accepted for MindSpore code. It has no effect.
+
+    Examples:
+        >>> import msops as ms
+        >>> class Scale(ms.nn.Cell):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.factor = ms.Parameter(2.0)
+        ...     def construct(self, x):
+        ...         return x * self.factor
+        >>> print(Scale()(ms.Tensor([1.0, 2.0])), Scale().trainable_params()[0].name)
+        [2. 4.] factor
+    """
+
+    training: bool
+    _cells: dict[str, Cell]
+    _params: dict[str, Parameter]
+    _auto_prefix: bool
+    _version: int
+    _declared_inputs: tuple[Any, ...] | None
+    _input_signature: list[TensorSpec] | None
+
+    def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
+        if hasattr(type(self), "bprop"):
+            raise UnsupportedError(f"'Cell.bprop', which '{type(self).__name__}' defines")
+        vars(self).update(
+            training=False,
+            _cells={},
+            _params={},
+            _auto_prefix=auto_prefix,
+            _version=0,
+            _declared_inputs=None,
+            _input_signature=None,
+        )
+
+    def construct(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation. Call the Cell itself, not this method."""
+        raise NotImplementedError(f"For '{type(self).__name__}', 'construct' must be defined.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if current.get() is not None:
+            depend_on(self)
+        elif settings.mode == GRAPH_MODE:
+            return self._compiled()(*args, **kwargs)
+        return self.construct(*args, **kwargs)
+
+    def _compiled(self) -> Compiled:
+        construct = self.construct
+        return construct if isinstance(construct, Compiled) else self._construct_as_graph
+
+    @Compiled
+    def _construct_as_graph(self, *args: Any, **kwargs: Any) -> Any:
+        return self.construct(*args, **kwargs)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Compiles `construct` for these inputs without running it."""
+        self._compiled().compile(args, kwargs)
+
+    def _graph_state(self) -> Hashable:
+        return self._version, self.training
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled_methods"}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_cells" not in vars(self):
+            if isinstance(value, Cell | Parameter):
+                raise AttributeError(
+                    f"For '{type(self).__name__}', super().__init__() must be called before "
+                    f"'{name}' is set."
+                )
+        elif name != "training":
+            self._register(name, value)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._register(name, None)
+
+    def _register(self, name: str, value: Any) -> None:
+        vars(self)["_version"] += 1
+        if not isinstance(value, Cell):
+            self._cells.pop(name, None)
+        if not isinstance(value, Parameter):
+            for key in [key for key in self._params if key.partition(".")[0] == name]:
+                del self._params[key]
+        if isinstance(value, Cell):
+            self._cells[name] = value
+            if self._auto_prefix:
+                value.update_parameters_name(f"{name}.")
+        elif isinstance(value, Parameter):
+            self._hold(name, value)
+        elif isinstance(value, ParameterTuple):
+            for index, parameter in enumerate(value):
+                self._hold(f"{name}.{index}", parameter)
+
+    def _hold(self, name: str, parameter: Parameter) -> None:
+        self._params[name] = parameter
+        if parameter.name == DEFAULT_NAME:
+            parameter.name = name
+
+    def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
+        Validator("insert_child_to_cell").check_value_type("child_cell", child_cell, Cell)
+        setattr(self, child_name, child_cell)
+
+    def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
+        Validator("insert_param_to_cell").check_value_type("param", param, Parameter)
+        setattr(self, param_name, param)
+
+    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
+        """Names each Parameter by its path from this Cell, after `prefix`."""
+        for path, parameter in self.parameters_and_names(expand=recurse):
+            parameter.name = prefix + path
+
+    def cells(self) -> list[Cell]:
+        """The direct children."""
+        return list(self._cells.values())
+
+    def name_cells(self) -> dict[str, Cell]:
+        return dict(self._cells)
+
+    def cells_and_names(
+        self, cells: set[int] | None = None, name_prefix: str = ""
+    ) -> Iterator[tuple[str, Cell]]:
+        """This Cell and all below it, each once, with its path."""
+        seen = set() if cells is None else cells
+        if id(self) not in seen:
+            seen.add(id(self))
+            yield name_prefix, self
+            for name, cell in self._cells.items():
+                yield from cell.cells_and_names(seen, _join(name_prefix, name))
+
+    def parameters_and_names(
+        self, name_prefix: str = "", expand: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Each Parameter once, with its path."""
+        seen: set[int] = set()
+        for path, cell in (
+            self.cells_and_names(None, name_prefix) if expand else [(name_prefix, self)]
+        ):
+            for name, parameter in cell._params.items():
+                if id(parameter) not in seen:
+                    seen.add(id(parameter))
+                    yield _join(path, name), parameter
+
+    def get_parameters(self, expand: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.parameters_and_names(expand=expand))
+
+    def parameters_dict(self, recurse: bool = True) -> dict[str, Parameter]:
+        return {parameter.name: parameter for parameter in self.get_parameters(recurse)}
+
+    def trainable_params(self, recurse: bool = True) -> list[Parameter]:
+        return [p for p in self.get_parameters(recurse) if p.requires_grad]
+
+    def untrainable_params(self, recurse: bool = True) -> list[Parameter]:
+        return [p for p in self.get_parameters(recurse) if not p.requires_grad]
+
+    def set_train(self: C, mode: bool = True) -> C:
+        """Switches this Cell and all below it between training and inference."""
+        mode = Validator("set_train").check_bool("mode", mode)
+        for _, cell in self.cells_and_names():
+            cell.training = mode
+        return self
+
+    def set_grad(self: C, requires_grad: bool = True) -> C:
+        """Accepted for MindSpore code. `grad` records what it needs by itself."""
+        return self
+
+    def to_float(self, dst_type: Any) -> Cell:
+        raise UnsupportedError("mixed precision by 'Cell.to_float'")
+
+    def apply(self: C, fn: Callable[[Cell], object]) -> C:
+        """Calls `fn` on every Cell below this one, then on this one."""
+        for cell in self.cells():
+            cell.apply(fn)
+        fn(self)
+        return self
+
+    def set_inputs(self, *inputs: Any) -> None:
+        """Declares the inputs, so that one graph serves every size that is given as None.
+
+        Args:
+            inputs: The arguments of `construct`, with `Tensor(shape=[None, 3], dtype=...)` for
+                each tensor whose shape may change.
+        """
+        self._declared_inputs = inputs
+        self._input_signature = [
+            spec_of(getattr(x, "_data", x)) for x in leaves(inputs) if is_graph_input(x)
+        ]
+
+    def get_inputs(self) -> tuple[Any, ...] | None:
+        """What `set_inputs` was given."""
+        return self._declared_inputs
+
+    def extend_repr(self) -> str:
+        """The text between the brackets when the Cell is printed."""
+        return ""
+
+    def __repr__(self) -> str:
+        children = [
+            f"({name}): {cell!r}".replace("\n", "\n  ") for name, cell in self._cells.items()
+        ]
+        inside = "".join(f"\n  {child}" for child in children) + "\n" * bool(children)
+        return f"{type(self).__name__}({self.extend_repr()}{inside})"
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name

@@ -1,0 +1,1 @@
+"""Graph mode: trace a function once, simplify it, plan its memory, replay its launches."""

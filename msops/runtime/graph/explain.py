@@ -1,0 +1,138 @@
+"""`explain`: what a function compiles to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from msops.common.spec import UNKNOWN, Array, OpSpec, TensorSpec
+from msops.common.tensor import Placeholder, Tensor
+from msops.common.validator import Validator
+from msops.kernels.registry import choose_kernel
+from msops.runtime.graph.ir import Node, Value
+from msops.runtime.graph.jit import Compiled
+from msops.runtime.graph.plan import Plan, Stage
+from msops.runtime.graph.program import Program
+from msops.runtime.prepared import spec_of
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch. `workspace_size` is None if the step is planned only at run time."""
+
+    op: OpSpec
+    outputs: tuple[TensorSpec, ...]
+    backend: str
+    kernel: str
+    workspace_size: int | None
+    source: str
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """A compiled graph. Print it, or read its `steps`, `arena_size` and `source`."""
+
+    steps: tuple[Step, ...]
+    arena_size: int
+    _text: str
+
+    @property
+    def source(self) -> str:
+        """The C++ or CUDA that the steps compile, each text once."""
+        return "\n".join(dict.fromkeys(step.source for step in self.steps if step.source))
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def explain(fn: Callable[..., Any], *inputs: Any, **kwargs: Any) -> Explanation:
+    """Compiles `fn` for these inputs, without running it, and describes the result.
+
+    Args:
+        fn: A function, a Cell, a Primitive, or what `jit` returned.
+        inputs: Its arguments. A Tensor made from only a shape and a dtype will do.
+
+    Examples:
+        >>> import msops as ms
+        >>> x = ms.Tensor(shape=[1, 3, 8, 8], dtype=ms.float32)
+        >>> step, = ms.explain(lambda x: ms.ops.max_pool2d(x, 2), x).steps
+        >>> print(step.op.name, *step.outputs)
+        MaxPool float32[1, 3, 4, 4]
+    """
+    if not callable(fn):
+        Validator("explain").fail("fn", "callable", type(fn).__name__, TypeError)
+    construct = getattr(fn, "construct", None)
+    compiled = next((f for f in (fn, construct) if isinstance(f, Compiled)), None) or Compiled(fn)
+    program, tensors, device = compiled.compile(inputs, kwargs)
+    assert program is not None
+    with program.backend.scope(device):
+        plans = list(_plans(program, tensors))
+    steps = {
+        node.outputs: _step(program, node, plan, index)
+        for stage, plan in zip(program.stages, plans, strict=True)
+        for index, node in enumerate(stage.nodes)
+    }
+    arena_size = max((plan.arena_size for plan in plans if plan), default=0)
+    text = "\n".join(_lines(program, steps, arena_size))
+    return Explanation(tuple(steps.values()), arena_size, text)
+
+
+def _plans(program: Program, inputs: list[Tensor]) -> Iterator[Plan | None]:
+    """Plans each stage that needs no launch to be planned."""
+    graph = program.graph
+    specs = {v: TensorSpec(x.shape, x.dtype) for v, x in zip(graph.inputs, inputs, strict=True)}
+    arrays: dict[Value, Array] = {
+        **{v: x._data for v, x in zip(graph.inputs, inputs, strict=True)},
+        **{v: parameter._data for v, parameter in graph.parameters.items()},
+        **graph.constants,
+    }
+
+    def known_spec(stage: Stage, value: Value) -> TensorSpec | None:
+        if value in arrays and not isinstance(arrays[value], Placeholder):
+            return spec_of(arrays[value], with_value=value in stage.valued)
+        spec = specs.get(value, value.spec)
+        return None if UNKNOWN in spec.shape or value in stage.valued else spec
+
+    for stage in program.stages:
+        known = [spec for value in stage.imports if (spec := known_spec(stage, value))]
+        plan = program.plan(stage, known) if len(known) == len(stage.imports) else None
+        if plan:
+            specs.update(plan.specs)
+        yield plan
+
+
+def _step(program: Program, node: Node, plan: Plan | None, index: int) -> Step:
+    outputs = tuple(value.spec for value in node.outputs)
+    if plan is None:
+        kind, backend = choose_kernel(node.op.name, program.backend.name, outputs[0].dtype)
+        return Step(node.op, outputs, backend, kind.__name__, None, "")
+    prepared = plan.kernels[index]
+    kernel = prepared.kernel
+    name = kernel.variant or type(kernel).__name__
+    return Step(node.op, outputs, kernel.backend, name, prepared.workspace_size, kernel.source)
+
+
+def _lines(program: Program, steps: dict[Any, Step], arena_size: int) -> Iterator[str]:
+    graph = program.graph
+    yield f"graph on {program.backend.name}"
+    yield from (f"  {value}: {value.spec} = input {i}" for i, value in enumerate(graph.inputs))
+    yield from (f"  {v}: {v.spec} = parameter {p.name}" for v, p in graph.parameters.items())
+    yield from (f"  {value}: {value.spec} = constant" for value in graph.constants)
+    for number, stage in enumerate(program.stages):
+        if number:
+            yield "  -- inference resumes here, with the values computed so far"
+        for node in stage.nodes:
+            step = steps[node.outputs]
+            results = ", ".join(f"{value}: {value.spec}" for value in node.outputs)
+            yield f"  {results} = {node.op.name}({', '.join(map(repr, node.inputs))})"
+            shown = {k: v for k, v in node.op.attrs.items() if repr(v) not in ("None", "()")}
+            if shown:
+                yield "      " + ", ".join(f"{name}={value!r}" for name, value in shown.items())
+            size = step.workspace_size
+            workspace = "planned at run time" if size is None else f"workspace {size:,} bytes"
+            yield f"      kernel {step.kernel} on {step.backend}, {workspace}"
+    yield from (f"  parameter {parameter.name} <- {value}" for parameter, value in graph.updates)
+    yield f"  return {graph.output!r}"
+    yield from (f"{note}: {count}" for note, count in graph.notes.items() if count)
+    yield f"arena: {arena_size:,} bytes for intermediates and workspace"

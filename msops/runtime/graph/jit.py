@@ -1,0 +1,242 @@
+"""`jit`: compiles a function once for each input signature."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from msops.common import registry
+from msops.common.cache import BoundedCache
+from msops.common.context import GRAPH_MODE, settings
+from msops.common.errors import TraceError, UnsupportedError, warn
+from msops.common.interpreter import current
+from msops.common.parameter import Parameter
+from msops.common.spec import UNKNOWN, Array, Arrays, TensorSpec
+from msops.common.tensor import UNKNOWN_RANK, Placeholder, Tensor, as_tensor, is_tensor_like
+from msops.common.tree import fingerprint, leaves, map_leaves
+from msops.common.validator import Validator
+from msops.kernels.backend import Backend, select_backend
+from msops.runtime.dispatch import present
+from msops.runtime.graph.program import Program
+from msops.runtime.graph.trace import Freezer, Stateful, Tracer, depend_on, is_graph_input
+
+SIGNATURES_KEPT = 32
+STATES_KEPT = 3  # For each signature: enough to go back and forth between training and testing.
+
+_overrides: list[None] = []  # Its length tells graphs that a kernel or rule has been replaced.
+registry.on_override.append(lambda: _overrides.append(None))
+
+
+class _Entry(NamedTuple):
+    program: Program | None  # None if the function has to run in pynative mode.
+    states: list[tuple[Stateful, Hashable]]
+
+    def is_current(self) -> bool:
+        return all(owner._graph_state() == state for owner, state in self.states)
+
+
+class _ByIdentity:
+    """Keys a cache by an object itself, and keeps it alive so that its id stays its own."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.value is self.value
+
+
+def _constant_key(value: Any) -> Hashable:
+    if isinstance(value, int | float | complex | str):
+        return type(value), repr(value)
+    if isinstance(value, Parameter) or not isinstance(value, Hashable):
+        return _ByIdentity(value)
+    return type(value), value
+
+
+class Compiled:
+    """A function with its graphs. Inside another transformation it is simply called.
+
+    `owner` is the Cell, if any, whose state and `set_inputs` apply.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        *,
+        owner: object = None,
+        fullgraph: bool = False,
+        freeze: bool = False,
+    ) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._owner = fn, fn if owner is None else owner
+        self._fullgraph, self._freeze = fullgraph, freeze
+        self._snapshot: dict[int, tuple[Parameter, Array]] = {}
+        self._entries: BoundedCache[Hashable, list[_Entry]] = BoundedCache(SIGNATURES_KEPT)
+        self._warned: set[str] = set()
+
+    def __get__(self, instance: object, kind: type | None = None) -> Compiled:
+        """As a method, it keeps its graphs in the instance, so that they go when that goes."""
+        if instance is None:
+            return self
+        bound: dict[Compiled, Compiled] = vars(instance).setdefault("_compiled_methods", {})
+        if self not in bound:
+            bound[self] = Compiled(
+                self._fn.__get__(instance, kind),
+                owner=instance,
+                fullgraph=self._fullgraph,
+                freeze=self._freeze,
+            )
+        return bound[self]
+
+    def _call_python(self, *args: Any, **kwargs: Any) -> Any:
+        if current.get() is not None:
+            for value in (self._owner, *leaves((args, kwargs))):
+                if isinstance(value, Stateful):
+                    depend_on(value)
+        if not self._freeze:
+            return self._fn(*args, **kwargs)
+        with Freezer(self._snapshot):
+            output = self._fn(*args, **kwargs)
+            return map_leaves(lambda y: present(y) if isinstance(y, Tensor) else y, output)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if current.get() is not None:
+            return self._call_python(*args, **kwargs)
+        program, inputs, device = self.compile(args, kwargs, may_fall_back=not self._fullgraph)
+        if program is None:
+            args, kwargs = map_leaves(_as_tensor_if_array, (args, kwargs))
+            return self._call_python(*args, **kwargs)
+        arrays = [x._array() for x in inputs]
+        if not program.backend.on_device:
+            return program.run(arrays)
+        with program.backend.scope(device):
+            return program.run(arrays)
+
+    def compile(
+        self, args: Sequence[Any], kwargs: dict[str, Any], *, may_fall_back: bool = False
+    ) -> tuple[Program | None, list[Tensor], int | None]:
+        """The program for a call, with its tensor inputs and its device."""
+        inputs: list[Tensor] = []
+
+        def describe(leaf: Any) -> Hashable:
+            if not is_graph_input(leaf):
+                return _constant_key(leaf)
+            inputs.append(present(as_tensor(leaf, "jit", "argument")))
+            return None
+
+        structure = fingerprint(describe, (args, kwargs) if kwargs else args)
+        specs = [TensorSpec(x.shape, x.dtype) for x in inputs]
+        declared = getattr(self._owner, "_input_signature", None)
+        if declared is not None:
+            specs = _declared_specs(declared, specs)
+        arrays = [x._data for x in inputs if not isinstance(x._data, Placeholder)]
+        backend = select_backend(arrays)
+        device = backend.device_of(arrays)
+        key = (structure, backend, device, len(_overrides), *specs)
+        entries = self._entries.get(key, [])
+        for entry in entries:
+            if entry.is_current() and (may_fall_back or entry.program):
+                return entry.program, inputs, device
+        with backend.scope(device):
+            entry = self._trace((args, kwargs), specs, backend, arrays, may_fall_back)
+        self._entries.put(key, [entry, *entries][:STATES_KEPT])
+        return entry.program, inputs, device
+
+    def _trace(
+        self,
+        arguments: Any,
+        specs: list[TensorSpec],
+        backend: Backend,
+        arrays: Arrays,
+        may_fall_back: bool,
+    ) -> _Entry:
+        tracer, program = Tracer(), None
+        try:
+            graph = tracer.trace(self._call_python, arguments, specs)
+        except TraceError as error:
+            if not may_fall_back:
+                raise
+            if error.location not in self._warned:
+                self._warned.add(error.location)
+                warn(f"{error}, so this function runs in pynative mode.")
+        else:
+            # A GPU's Parameters select it even if this call's inputs come from the host.
+            if not backend.on_device:
+                backend = select_backend([*arrays, *(p._data for p in graph.parameters.values())])
+            program = Program(graph, backend, freeze=self._freeze)
+        return _Entry(program, [(owner, owner._graph_state()) for owner in tracer.owners.values()])
+
+
+def _as_tensor_if_array(leaf: Any) -> Any:
+    return as_tensor(leaf, "jit", "argument") if is_tensor_like(leaf) else leaf
+
+
+def _declared_specs(declared: Sequence[TensorSpec], given: list[TensorSpec]) -> list[TensorSpec]:
+    check = Validator("set_inputs")
+    if len(declared) != len(given):
+        check.fail("inputs", f"{len(declared)} tensors, as declared", len(given))
+    specs = []
+    for index, (spec, actual) in enumerate(zip(declared, given, strict=True)):
+        check.check_type_name(f"input {index}", actual.dtype, {spec.dtype})
+        if spec.shape == UNKNOWN_RANK:  # Each rank gets a graph of its own.
+            spec = TensorSpec((UNKNOWN,) * actual.ndim, spec.dtype)
+        check.check_shape(f"input {index}", actual.shape, spec.shape)
+        specs.append(spec)
+    return specs
+
+
+def follows_mode(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, compiled whenever it is called in graph mode."""
+    compiled = functools.cache(lambda: Compiled(fn))
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return (compiled() if settings.mode == GRAPH_MODE else fn)(*args, **kwargs)
+
+    return run
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    freeze: bool = False,
+    **options: Any,
+) -> Any:
+    """Compiles a function, a method or a Cell to a graph. Also a decorator.
+
+    It is traced once for each signature: the shapes and dtypes of its tensors and the values of
+    its other arguments. Parameters are read at each call; any other tensor that it closes over
+    is a constant of the graph.
+
+    Args:
+        function: What to compile.
+        fullgraph: Raise TraceError where Python needs a traced value, instead of running in
+            pynative mode with a warning.
+        freeze: For inference. Snapshots the Parameters at the first call, folds BatchNorm into
+            convolutions and packs weights once.
+        options: MindSpore's `capture_mode`, `jit_level`, `dynamic` and `backend` have no effect.
+
+    Examples:
+        >>> import msops as ms
+        >>> @ms.jit
+        ... def square(x):
+        ...     return x * x
+        >>> print(square(ms.Tensor([1.0, 2.0])))
+        [1. 4.]
+    """
+    check = Validator("jit")
+    check.check_bool("fullgraph", fullgraph)
+    check.check_bool("freeze", freeze)
+    for name in options.keys() - {"capture_mode", "jit_level", "dynamic", "backend"}:
+        raise UnsupportedError(f"the option '{name}' of 'jit'")
+    if function is None:
+        return functools.partial(jit, fullgraph=fullgraph, freeze=freeze)
+    if not callable(function) or isinstance(function, type):
+        check.fail("function", "a function, a Cell or a Primitive", repr(function), TypeError)
+    return Compiled(function, fullgraph=fullgraph, freeze=freeze)

@@ -1,0 +1,114 @@
+"""The interpreters that record a graph and that freeze Parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from msops.common.errors import TraceError
+from msops.common.interpreter import Interpreter, current
+from msops.common.parameter import Parameter
+from msops.common.spec import Array, OpSpec, TensorSpec
+from msops.common.tensor import Tensor, is_tensor_like, wrap
+from msops.common.tree import map_leaves
+from msops.common.validator import Validator
+from msops.runtime.dispatch import as_result, call, present
+from msops.runtime.graph.ir import Graph, Value
+from msops.runtime.prepared import spec_of
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """A Python object, such as a Cell, whose state decides what a trace records."""
+
+    def _graph_state(self) -> Hashable: ...
+
+
+def depend_on(owner: Stateful) -> None:
+    """Makes the graph being traced, if there is one, valid only while `owner` is unchanged."""
+    level = current.get()
+    while level is not None:
+        if isinstance(level, Tracer):
+            level.owners[id(owner)] = owner
+        level = level.parent
+
+
+def is_graph_input(leaf: object) -> bool:
+    return is_tensor_like(leaf) and not isinstance(leaf, Parameter)
+
+
+class Tracer(Interpreter):
+    """Infers each operator and records it. It is always the bottom of the stack."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.builds_graph = True
+        self.graph = Graph()
+        self.owners: dict[int, Stateful] = {}
+        self._held: dict[int, Value] = {}  # By Parameter: the value that it holds by now.
+        self._assigned: dict[int, Parameter] = {}
+        self._captured: dict[int, tuple[Array, Value]] = {}
+
+    def _value(self, tensor: Tensor) -> Value:
+        data = tensor._data
+        if isinstance(data, Value) and data.graph is self.graph.identity:
+            return data
+        if id(data) not in self._captured:
+            self._captured[id(data)] = data, self.graph.constant(tensor._array().copy())
+        return self._captured[id(data)][1]
+
+    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+        node = self.graph.node(op, [self._value(x) for x in inputs])
+        self.graph.nodes.append(node)
+        return as_result([wrap(value) for value in node.outputs])
+
+    def read(self, parameter: Parameter) -> Tensor:
+        if id(parameter) not in self._held:
+            value = self._held[id(parameter)] = Value(self.graph, spec_of(parameter._data))
+            self.graph.parameters[value] = parameter
+        return wrap(self._held[id(parameter)])
+
+    def assign(self, parameter: Parameter, value: Tensor) -> None:
+        new = self._value(value)
+        Validator("Assign").check_shape("value", new.spec.shape, parameter.shape)
+        self._held[id(parameter)] = new
+        self._assigned[id(parameter)] = parameter
+
+    def trace(self, fn: Callable[..., Any], arguments: Any, specs: Sequence[TensorSpec]) -> Graph:
+        """Records `fn(*args, **kwargs)`, with a spec in place of each tensor in `arguments`."""
+        graph = self.graph
+        graph.inputs = [Value(graph, spec) for spec in specs]
+        inputs = [wrap(value) for value in graph.inputs]
+        pending = iter(inputs)
+        args, kwargs = map_leaves(lambda x: next(pending) if is_graph_input(x) else x, arguments)
+        with self:
+            graph.output = map_leaves(self._result, fn(*args, **kwargs))
+        if any(x._data is not value for x, value in zip(inputs, graph.inputs, strict=True)):
+            raise TraceError("the memory of an argument that it writes to")
+        graph.updates = [(weight, self._held[key]) for key, weight in self._assigned.items()]
+        return graph
+
+    def _result(self, leaf: Any) -> Any:
+        return self._value(present(leaf)) if isinstance(leaf, Tensor) else leaf
+
+
+class Freezer(Interpreter):
+    """Reads each Parameter from a snapshot, which its first read takes."""
+
+    def __init__(self, snapshot: dict[int, tuple[Parameter, Array]]) -> None:
+        super().__init__()
+        self._snapshot = snapshot
+
+    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+        return call(op, *inputs)
+
+    def read(self, parameter: Parameter) -> Tensor:
+        if id(parameter) not in self._snapshot:
+            self._snapshot.setdefault(id(parameter), (parameter, parameter._data.copy()))
+        return wrap(self._snapshot[id(parameter)][1])
+
+    def assign(self, parameter: Parameter, value: Tensor) -> None:
+        raise RuntimeError(
+            f"For 'jit', a function with freeze=True cannot update the Parameter "
+            f"'{parameter.name}'. Call set_train(False), or leave 'freeze' off."
+        )
