@@ -93,11 +93,12 @@ class Executor:
 
     def _stage(self, array: Array, strided: bool) -> tuple[int, TensorSpec] | None:
         """Where in the workspace the array's plain copy goes, if it needs one."""
-        is_usable = is_device_array(array) == self._backend.on_device
-        is_usable &= bool(strided or array.flags.c_contiguous) and array.dtype.isnative
-        if is_usable and _address(array) % array.dtype.alignment == 0:
-            if is_device_array(array) or array.flags.aligned:
-                return None
+        if (
+            is_device_array(array) == self._backend.on_device
+            and (strided or array.flags.c_contiguous)
+            and (is_device_array(array) or (array.flags.aligned and array.dtype.isnative))
+        ):
+            return None
         place = self._end, spec_of(array)
         self._end += memory.align(max(place[1].nbytes, 1))
         return place

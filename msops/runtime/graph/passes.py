@@ -48,7 +48,7 @@ def fold_constants(graph: Graph, backend: Backend) -> None:
         if not all(value in constants for value in node.needs()):
             kept.append(node)
             continue
-        op = node.op.with_dims(lambda dim: dim.evaluate(lambda value: constants[value].shape))
+        op = node.op.with_dims(lambda dim: dim.evaluate(lambda source: constants[source].shape))
         arrays = [constants[value] for value in node.inputs]
         results = Prepared(op, input_specs(op, arrays), backend).run(arrays)
         constants.update(zip(node.outputs, results, strict=True))
