@@ -8,7 +8,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from msops.common.dtype import ALL_DTYPES, COMPLEXES, FLOATS, INTEGERS, DType, as_dtype, int32, int64
+from msops.common.dtype import (
+    ALL_DTYPES,
+    COMPLEXES,
+    FLOATS,
+    INTEGERS,
+    DType,
+    as_dtype,
+    int32,
+    int64,
+)
 from msops.common.spec import Array, Arrays, OpSpec, Shape, Specs
 from msops.infer.elementwise import NUMBERS
 from msops.infer.gather import GatherExtents, fail_index, gather_extents

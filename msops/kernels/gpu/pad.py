@@ -53,7 +53,9 @@ class PadKernel(CudaKernel):
         axes[-1] = _Axis(*(extent // unit for extent in axes[-1]))
         index = index_type(y.nbytes // unit)
         number = index.numpy.type
-        rows = [record(divider(sum(a), index), number(a.before), number(a.size)) for a in axes[::-1]]
+        rows = [
+            record(divider(sum(a), index), number(a.before), number(a.size)) for a in axes[::-1]
+        ]
         rows += rows[:1] * (_MOST_AXES - len(rows))
         self.layout = record(number(y.nbytes // unit), number(len(axes)), rows)
         self.border = np.tile(pad_value(self.op, y.dtype), unit // y.dtype.itemsize).tobytes()

@@ -41,10 +41,10 @@ __global__ void warp_operations(int* out) {
 }
 
 __global__ void reverse(const float* x, float* y, int n) {
-  extern __shared__ float all[];
-  for (int i = threadIdx.x; i < n; i += blockDim.x) all[i] = x[i];
+  extern __shared__ float staged[];
+  for (int i = threadIdx.x; i < n; i += blockDim.x) staged[i] = x[i];
   __syncthreads();
-  for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = all[n - 1 - i];
+  for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = staged[n - 1 - i];
 }
 
 template <class From, class To> __global__ void convert(const From* x, To* y, int n) {

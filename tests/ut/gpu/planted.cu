@@ -65,7 +65,7 @@ __global__ void splits_the_warp(const float* x, float* y, int n) {
 
 __global__ void skips_the_tail(const float* x, float* y, int n) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (i < n / 32 * 32) y[i] = x[i];  // skips_the_tail
+  if (i < n / 32 * 32) y[i] = x[i];
 }
 
 __global__ void forgets_the_barrier(const float* x, float* y, int n) {
@@ -79,9 +79,9 @@ __global__ void forgets_the_second_barrier(const float* x, float* y, int n) {
   __shared__ float tile[32];
   float sum = 0;
   for (int round = 0; round < n; ++round) {
-    tile[threadIdx.x] = x[round];  // forgets_the_second_barrier
+    tile[threadIdx.x] = x[round];
     __syncthreads();
-    sum += tile[0];
+    sum += tile[0];  // forgets_the_second_barrier
   }
   y[threadIdx.x] = sum;
 }
@@ -102,14 +102,31 @@ __global__ void never_ends(const float* x, float* y, int n) {
   if (threadIdx.x == 2) for (unsigned i = 0; i != 1; i += 2) {}  // never_ends
 }
 
-__device__ __noinline__ float descend(int depth) { volatile float kept = depth; return depth ? descend(depth + 1) + kept : 0; }  // recurses
+__device__ __noinline__ float descend(int depth) {
+  volatile float kept = depth;
+  return depth ? descend(depth + 1) + kept : 0;
+}
 
 __global__ void recurses(const float* x, float* y, int n) { y[0] = descend(n); }
 
-__global__ void __launch_bounds__(16, 2) exceeds_its_bounds(float* x, float* y, int n) {  // exceeds_its_bounds
+__global__ void __launch_bounds__(16, 2)
+exceeds_its_bounds(float* x, float* y, int n) {  // exceeds_its_bounds
   y[threadIdx.x] = 0;
 }
 
 __global__ void asserts(const float* x, float* y, int n) {
   assert(threadIdx.x != 7);  // asserts
+}
+
+__global__ void reads_stale_shared(const float* x, float* y, int n) {
+  __shared__ float kept[32];
+  if (blockIdx.x == 0) kept[threadIdx.x] = 1;
+  y[blockIdx.x * 32 + threadIdx.x] = kept[threadIdx.x];
+}
+
+template <int Floats> __global__ void hoards_shared(const float* x, float* y, int n) {
+  __shared__ float tile[Floats];
+  tile[threadIdx.x] = x[threadIdx.x];
+  __syncthreads();
+  y[threadIdx.x] = tile[n % 32];
 }

@@ -46,7 +46,7 @@ def problems(path, instantiations, arch):
 
 def test_every_kernel_class_and_every_global_function_is_listed():
     assert [k for k in KERNELS if k.get_op_support() and not list(k.instantiations())] == []
-    assert FILES == sorted(FOLDER.glob("*.cu"))
+    assert sorted(FOLDER.glob("*.cu")) == FILES
     for path in FILES:
         text = re.sub(r"__launch_bounds__\((?:[^()]|\([^()]*\))*\)", "", path.read_text())
         declared = set(re.findall(r"__global__\s+void\s+(\w+)", text))
