@@ -1,0 +1,301 @@
+"""For each convolution algorithm, how the work is cut into chunks that fit the caches.
+
+Nothing here knows the number of threads, so results cannot depend on it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msops.common.spec import Shape
+from msops.kernels.cpu.convolution_problem import Pass, Problem
+from msops.kernels.cpu.convolution_tiles import (
+    Machine,
+    ceil_div,
+    even_block,
+    fit_tile,
+    round_up,
+    shrink_tile,
+    staged,
+    tile_count,
+    unstaged,
+)
+
+WANTED_CHUNKS = 64
+_CHUNK_CYCLES = 30_000  # Shorter chunks cost more to hand out than they gain.
+_TILES_IN_A_ROW = 64  # kTilesInARow in convolution_splits.h.
+_STRIP_SIZE = 6 * 67 * 32  # kStripSize in convolution_winograd.cpp.
+
+
+class Plan(NamedTuple):
+    """Sizes count accumulator elements. `params` follow Problem and Memory in the C++ struct."""
+
+    algorithm: str
+    file: str
+    params: tuple[Any, ...]
+    scratch: int = 0  # For each worker.
+    shared: int = 0
+    packed: int = 0
+    chunks: int = 1  # In the step that does the multiplies.
+
+
+def _wanted_chunks(cycles: int) -> int:
+    return max(1, min(WANTED_CHUNKS, cycles // _CHUNK_CYCLES))
+
+
+def _tiling(problem: Problem, tile: Shape) -> tuple[Any, ...]:
+    return (problem.positions, 0, tile, 0)
+
+
+def _phases(problem: Problem) -> tuple[Any, ...]:
+    rows, first = [], 0
+    for phase in problem.phases:
+        count = math.prod(taps.number for taps in phase)
+        rows.append([*(value for taps in phase for value in taps), first, count])
+        first += count
+    return np.array(rows, np.int64), len(rows)
+
+
+def _splits(count: int, size: int, tiles: int, tile_cycles: int) -> tuple[Shape, int]:
+    """The struct Splits, and the shared memory that it needs."""
+    return (count, size, tile_cycles), (count + (tiles > count * _TILES_IN_A_ROW)) * size
+
+
+def planar_panel(problem: Problem, machine: Machine) -> int:
+    """The target channels that share each vector of pixels."""
+    most = machine.registers // 16 + 2 if problem.which == Pass.FILTER_GRAD else 6
+    channels = problem.target_channels
+    options = range(min(channels, most - 3 * (most == 6), 3), min(channels, most) + 1)
+    return min(options, key=lambda rows: round_up(channels, rows) * (1 + 0.3 / rows))
+
+
+def _panel(problem: Problem, machine: Machine, along_pixels: bool) -> int:
+    if along_pixels:
+        return planar_panel(problem, machine)
+    return even_block(problem.target_channels, machine.panel, machine.lanes)
+
+
+def _group_block(problem: Problem, machine: Machine, along_pixels: bool) -> int:
+    """Small groups are taken together, so that copies move whole lines and tiles share a setup."""
+    fewest = min(problem.inputs, problem.outputs)
+    wanted = ceil_div(2 * machine.line if problem.channels_last else machine.line, fewest)
+    if along_pixels and not problem.channels_last:
+        wanted = 4096 // (math.prod(problem.positions[1:]) * max(problem.inputs, problem.outputs))
+    most = max(1, 256 // max(problem.inputs, problem.outputs))
+    return max(1, min(wanted, most, problem.groups))
+
+
+def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> Plan:
+    sources, targets = problem.source_channels, problem.target_channels
+    panel, groups = (
+        _panel(problem, machine, along_pixels),
+        _group_block(problem, machine, along_pixels),
+    )
+    group_blocks, wanted = ceil_div(problem.groups, groups), _wanted_chunks(cycles)
+    room = machine.kilobytes(144) // (groups * sources)
+    fewest = 12 * machine.lanes if along_pixels else 56
+    narrowest = groups * targets if groups > 1 else min(targets, 64)
+    pixels = machine.kilobytes(64) // (narrowest * problem.phase_count)
+    tile = shrink_tile(problem, min(max(pixels, fewest), 4096), fewest, room)
+
+    def chunks(panels: int) -> int:
+        blocks = ceil_div(ceil_div(targets, panel), panels)
+        return tile_count(problem.positions, tile) * group_blocks * blocks
+
+    panels = ceil_div(targets, panel)
+    if groups == 1:
+        room = machine.kilobytes(96) // (math.prod(tile) * problem.phase_count * panel)
+        panels = even_block(panels, room)
+        while panels > 1 and chunks(panels) < wanted:
+            panels = ceil_div(panels, 2)
+        if not along_pixels and chunks(panels) < wanted / 2:
+            panel = min(panel, 2 * machine.lanes)
+    pixels = math.prod(tile)
+    while chunks(panels) < wanted and (pixels := pixels * 3 // 4) >= fewest // 3:
+        tile = fit_tile(problem.positions, pixels)
+
+    exact = not (along_pixels or machine.converts)
+    scattered = sources > 8 and not problem.channels_last  # Whole planes fight over cache sets.
+    if exact and not scattered and not problem.meets_padding:
+        staging = unstaged(problem)
+    else:
+        staging = staged(problem, machine, tile, groups * sources, along_pixels)
+    in_place = exact and problem.channels_last and targets % machine.lanes == 0
+    channels = groups * min(panels * panel, targets)
+    if along_pixels:
+        pitch = machine.odd_lines(staging.span(tile) + machine.lanes)
+        sums = pitch * (channels + panel)
+    else:
+        pitch = round_up(channels + (machine.lanes - 1) * (groups > 1), machine.lanes)
+        pitch = machine.odd_lines(pitch) if pitch > machine.line else pitch
+        sums = 0 if in_place else machine.lines(pitch * math.prod(tile) * problem.phase_count)
+    steps = staging.step_offsets(problem)
+    packed = problem.groups * round_up(targets, panel) * len(steps)
+    source = problem.batch * math.prod(problem.source_size) * sources * problem.groups
+    tiles_inner = packed > max(4 * source, machine.kilobytes(512))
+    params = (
+        _tiling(problem, tile), staging.params(), (panel, groups, panels), _phases(problem), steps,
+        pitch, sums, in_place, tiles_inner, cycles // chunks(panels),
+    )  # fmt: skip
+    return Plan(
+        "along_pixels" if along_pixels else "across_channels",
+        "convolution_direct.cpp",
+        params,
+        scratch=machine.line + staging.size + sums + machine.table(2 * math.prod(tile) + 8),
+        packed=machine.line + machine.lines(packed),
+        chunks=chunks(panels),
+    )
+
+
+def _filter_blocks(problem: Problem, machine: Machine, panel: int, wanted: int) -> tuple[int, int]:
+    """The channels of x, and the panels of dy, that one chunk takes. Small blocks stage the same
+    data again and again, while large ones need many partial sums to make enough chunks."""
+    inputs, panels = problem.inputs, ceil_div(problem.outputs, panel)
+    x = problem.batch * math.prod(problem.source_size) * inputs
+    dy = math.prod(problem.positions) * problem.outputs
+
+    def traffic(option: tuple[int, int]) -> float:
+        x_blocks, dy_blocks = ceil_div(inputs, option[0]), ceil_div(panels, option[1])
+        splits = ceil_div(wanted, x_blocks * dy_blocks * problem.groups)
+        sums = option[0] * problem.taps * option[1] * panel
+        crowding = max(1.0, sums / machine.kilobytes(160)) ** 2
+        partials = splits * inputs * problem.taps * problem.outputs
+        return crowding * (x * dy_blocks + dy * x_blocks + 4 * partials)
+
+    input_blocks = {min(inputs, even_block(inputs, most, 16)) for most in (16, 32, 64, 128, 256)}
+    panel_blocks = {even_block(panels, most // panel) for most in (16, 32, 64, 128)}
+    return min(sorted((i, p) for i in input_blocks for p in panel_blocks), key=traffic)
+
+
+def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> Plan:
+    panel, groups = (
+        _panel(problem, machine, along_pixels),
+        _group_block(problem, machine, along_pixels),
+    )
+    wanted, all_panels = _wanted_chunks(cycles), ceil_div(problem.outputs, panel)
+    inputs, panels = problem.inputs, all_panels
+    if groups == 1:
+        inputs, panels = _filter_blocks(problem, machine, panel, wanted)
+    blocks = math.prod(
+        map(ceil_div, (problem.groups, problem.inputs, all_panels), (groups, inputs, panels))
+    )
+    splits = ceil_div(wanted, blocks)
+    channels = groups * min(panels * panel, problem.outputs)
+    fewest = 16 * machine.lanes if along_pixels else 48
+    pixels = min(4096, machine.kilobytes(96) // channels) if along_pixels else 256
+    pixels = max(min(pixels, math.prod(problem.positions) // splits), fewest)
+    tile = shrink_tile(problem, pixels, fewest, machine.kilobytes(128) // (groups * inputs))
+    tiles = tile_count(problem.positions, tile)
+    splits = min(splits, tiles)
+    if tiles < 8 * splits:
+        splits = ceil_div(tiles, tiles // splits)
+
+    staging = staged(problem, machine, tile, groups * inputs, along_pixels)
+    if along_pixels:
+        pitch = machine.odd_lines(staging.span(tile) + machine.lanes)
+        errors = pitch * (channels + panel)
+    else:
+        pitch = machine.odd_lines(channels) if channels > machine.line else channels
+        errors = machine.lines(pitch * math.prod(tile) + machine.lanes)
+    size = machine.lines(problem.groups * all_panels * panel * problem.inputs * problem.taps)
+    split_params, shared = _splits(splits, size, tiles, cycles // (tiles * blocks))
+    params = (
+        _tiling(problem, tile), staging.params(), (panel, groups, panels), split_params, inputs,
+        staging.tap_offsets(problem.phases[0]), pitch, errors,
+    )  # fmt: skip
+    tables = machine.table(2 * inputs * problem.taps + math.prod(tile))
+    return Plan(
+        "along_pixels" if along_pixels else "across_channels",
+        "convolution_filter.cpp",
+        params,
+        scratch=2 * machine.line + staging.size + errors + tables,
+        shared=shared,
+        chunks=splits * blocks,
+    )
+
+
+def _plan_product(along_pixels: bool) -> Callable[[Problem, Machine, int], Plan]:
+    def plan(problem: Problem, machine: Machine, cycles: int) -> Plan:
+        planner = _plan_filter if problem.which == Pass.FILTER_GRAD else _plan_direct
+        return planner(problem, machine, cycles, along_pixels)
+
+    return plan
+
+
+def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> Plan:
+    channels, pair = problem.groups, 2 * machine.lanes
+    in_place = problem.channels_last and not machine.converts
+    block = min(channels, 256 if problem.channels_last else max(pair, 32))
+    blocks, widest = channels // block, block + channels % block
+    wanted = _wanted_chunks(cycles)
+    pixels = (
+        1024
+        if in_place
+        else machine.kilobytes(96) // (widest * math.prod(a.stride for a in problem.axes))
+    )
+    tile = fit_tile(problem.positions, min(pixels, math.prod(problem.positions) * blocks // wanted))
+    tiles = tile_count(problem.positions, tile)
+    source = target = 0
+    if not in_place:
+        under = (
+            min(size, (count - 1) * scale + shifts[-1] - shifts[0] + 1)
+            for size, count, scale, shifts in zip(
+                problem.source_size, tile[1:], problem.scales, problem.shifts, strict=True
+            )
+        )
+        source = machine.lines(tile[0] * math.prod(under) * widest)
+        target = machine.lines(math.prod(tile) * problem.phase_count * widest)
+    weights = machine.lines(problem.taps * round_up(channels, pair))
+    scratch = source + target + machine.table(2 * round_up(problem.taps, 4))
+    splits = min(tiles, ceil_div(wanted, blocks))
+    split_params, shared = _splits(splits, weights, tiles, cycles // (tiles * blocks))
+    params = (_tiling(problem, tile), _phases(problem), split_params, block, source, target)
+    plan = Plan("depthwise", "convolution_depthwise.cpp", params)
+    if problem.which == Pass.FILTER_GRAD:
+        scratch += machine.lines(problem.taps * round_up(widest, pair))
+        return plan._replace(scratch=scratch, shared=shared, chunks=splits * blocks)
+    return plan._replace(scratch=scratch, packed=weights, chunks=tiles * blocks)
+
+
+def winograd_tiles(problem: Problem) -> int:
+    batch, depth, height, width = problem.positions
+    return batch * depth * ceil_div(height, 4) * ceil_div(width, 4)
+
+
+def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
+    tiles, targets = winograd_tiles(problem), problem.target_channels
+    depth, depth_pitch = problem.axes[0].kernel, round_up(problem.source_channels, machine.lanes)
+    steps = (depth - 1) * depth_pitch + problem.source_channels
+    filters = 36 * (round_up(targets, machine.panel) * steps + machine.line)
+    source_tile, target_tile = machine.odd_lines(depth * depth_pitch), machine.odd_lines(targets)
+    summing = problem.which == Pass.FILTER_GRAD
+    fused = not summing and filters <= machine.kilobytes(2560) and tiles >= 16 * 24
+    batch = 24 if fused else even_block(tiles, 144)
+    source, target = machine.odd_lines(batch * source_tile), machine.odd_lines(batch * target_tile)
+    columns = even_block(targets, min(128, ceil_div(targets, 2)), machine.panel)
+    scratch, shared, chunks = _STRIP_SIZE, 36 * (source + target), 36 * ceil_div(targets, columns)
+    if fused:
+        source = target = max(source, target)
+        scratch, shared, chunks = scratch + 37 * source, 0, ceil_div(tiles, batch)
+    params = (batch, fused, columns, (source, source_tile), (target, target_tile), depth_pitch)
+    return Plan(
+        "winograd",
+        "convolution_winograd.cpp",
+        params,
+        scratch=scratch,
+        shared=shared + filters * summing,
+        packed=filters * (not summing),
+        chunks=chunks,
+    )
+
+
+PLANNERS = {
+    "across_channels": _plan_product(along_pixels=False),
+    "along_pixels": _plan_product(along_pixels=True),
+    "depthwise": _plan_depthwise,
+    "winograd": _plan_winograd,
+}

@@ -1,0 +1,173 @@
+"""A convolution as the C++ kernels see it. Tuples mirror the structs of the same names."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msops.common.spec import OpSpec, Shape, Specs
+from msops.infer.convolution import CONV, CONV_INPUT_GRAD, convolution_of
+from msops.infer.geometry import Axis
+
+
+class Pass(enum.IntEnum):
+    FORWARD = 0
+    INPUT_GRAD = 1
+    FILTER_GRAD = 2
+
+
+class Taps(NamedTuple):
+    """Along one axis: the filter cells `first`, `first + step`, ... read the source at
+    `position * scale + shift`, `+ shift_step`, ... for the target `position * spread + residue`."""
+
+    first: int
+    step: int
+    number: int
+    scale: int
+    shift: int
+    shift_step: int
+    spread: int = 1
+    residue: int = 0
+
+    @property
+    def shifts(self) -> range:
+        return range(self.shift, self.shift + self.number * self.shift_step, self.shift_step)
+
+
+def _backward_taps(axis: Axis) -> list[Taps]:
+    """The input cells with one residue modulo the stride are all reached by the same taps."""
+    step = axis.stride // math.gcd(axis.stride, axis.dilation)
+    shift_step = -step * axis.dilation // axis.stride
+    first_taps = {
+        (tap * axis.dilation - axis.start) % axis.stride: tap
+        for tap in range(min(step, axis.kernel))
+    }
+    phases = []
+    for residue in range(min(axis.stride, axis.input)):
+        first = first_taps.get(residue, axis.kernel)
+        shift = (residue + axis.start - first * axis.dilation) // axis.stride
+        number = len(range(first, axis.kernel, step))
+        phases.append(Taps(first, step, number, 1, shift, shift_step, axis.stride, residue))
+    return phases
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Windows slide over a source, and each position belongs to a pixel of a target. Those are x
+    and y, except in the input gradient, where they are dy and dx. Channels are a group's."""
+
+    which: Pass
+    channels_last: bool
+    batch: int
+    groups: int
+    inputs: int
+    outputs: int
+    axes: tuple[Axis, ...]
+    epilogue: tuple[str, ...]
+
+    @property
+    def backward(self) -> bool:
+        return self.which == Pass.INPUT_GRAD
+
+    @property
+    def source_channels(self) -> int:
+        return self.outputs if self.backward else self.inputs
+
+    @property
+    def target_channels(self) -> int:
+        return self.inputs if self.backward else self.outputs
+
+    @cached_property
+    def source_size(self) -> Shape:
+        return tuple(axis.output if self.backward else axis.input for axis in self.axes)
+
+    @cached_property
+    def target_size(self) -> Shape:
+        return tuple(axis.input if self.backward else axis.output for axis in self.axes)
+
+    @cached_property
+    def taps(self) -> int:
+        return math.prod(axis.kernel for axis in self.axes)
+
+    @cached_property
+    def positions(self) -> Shape:
+        """Along the batch and the three axes."""
+        sizes = (-(-a.input // a.stride) if self.backward else a.output for a in self.axes)
+        return (self.batch, *sizes)
+
+    @cached_property
+    def phase_count(self) -> int:
+        """The target pixels of one position."""
+        return math.prod(min(a.stride, a.input) for a in self.axes) if self.backward else 1
+
+    @cached_property
+    def axis_taps(self) -> list[list[Taps]]:
+        if self.backward:
+            return [_backward_taps(axis) for axis in self.axes]
+        return [[Taps(0, 1, a.kernel, a.stride, -a.start, a.dilation)] for a in self.axes]
+
+    @cached_property
+    def phases(self) -> list[tuple[Taps, ...]]:
+        return list(itertools.product(*self.axis_taps))
+
+    @cached_property
+    def shifts(self) -> list[list[int]]:
+        """For each axis, the distinct shifts of all phases, in ascending order."""
+        return [sorted({s for t in taps for s in t.shifts}) or [0] for taps in self.axis_taps]
+
+    @cached_property
+    def scales(self) -> Shape:
+        return tuple(taps[0].scale for taps in self.axis_taps)
+
+    @cached_property
+    def meets_padding(self) -> bool:
+        return any(
+            shifts[0] < 0 or (count - 1) * scale + shifts[-1] >= size
+            for shifts, count, scale, size in zip(
+                self.shifts, self.positions[1:], self.scales, self.source_size, strict=True
+            )
+        )
+
+    def params(self) -> tuple[Any, ...]:
+        steps = [step in self.epilogue for step in ("bias", "residual", "relu")]
+        sizes = (self.batch, self.groups, self.inputs, self.outputs)
+        return (self.which, self.channels_last, sizes, self.axes, steps)
+
+
+def _simplify(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """Three axes, with unit ones in front and neighbouring pointwise ones joined."""
+    kept: list[Axis] = []
+    for axis in axes:
+        if axis.kernel == 1:
+            axis = axis._replace(dilation=1)
+        if axis.output == 1:
+            axis = axis._replace(stride=1) if axis.extent >= axis.input + axis.start else axis
+        if kept and all(a == Axis(a.input, a.input) for a in (kept[-1], axis)):
+            size = kept.pop().input * axis.input
+            axis = Axis(size, size)
+        if axis != Axis(1, 1):
+            kept.append(axis)
+    return (Axis(1, 1),) * (3 - len(kept)) + tuple(kept)
+
+
+def problem_of(op: OpSpec, inputs: Specs) -> Problem:
+    conv = convolution_of(op, inputs)
+    window = conv.window
+    which = Pass.FILTER_GRAD
+    if op.name in CONV + CONV_INPUT_GRAD:
+        which = Pass.FORWARD if op.name in CONV else Pass.INPUT_GRAD
+    return Problem(
+        which,
+        window.channels_last,
+        window.batch,
+        conv.groups,
+        window.channels // conv.groups,
+        conv.out_channels // conv.groups,
+        _simplify(window.axes),
+        op.attrs["epilogue"] if which == Pass.FORWARD else (),
+    )

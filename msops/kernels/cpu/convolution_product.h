@@ -1,0 +1,163 @@
+// The register-blocked matrix product behind the dense algorithms, in all three passes:
+//
+//   c[outs[i] + lane] = sum over k of a[rows[i] + steps[k]] * b[k * b_pitch + lane]
+//
+// With pixels as rows and taps as steps it is a convolution that needs no im2col. With the two
+// tables swapped it is the filter gradient.
+#pragma once
+
+#include "convolution_problem.h"
+
+namespace {
+
+// Registers for sums. The others hold the operands of one step.
+constexpr int kSums = kVectorRegisters * 3 / 4;
+constexpr int kMostVectors = kVectorRegisters / 8;
+constexpr int kPanel = kMostVectors * L;
+
+// Each row needs an address register too.
+constexpr int most_rows(int vectors) { return min(8, kSums / vectors); }
+
+// A block of steps is summed from zero, which keeps long sums accurate and its part of b in L1.
+constexpr int64_t kMostSteps = kPanel * sizeof(A) > 64 ? 144 : 288;
+
+struct Table {
+  const int64_t* offsets;
+  int64_t operator[](int64_t i) const { return offsets[i]; }
+};
+
+struct Linear {
+  int64_t pitch;
+  int64_t operator[](int64_t i) const { return i * pitch; }
+};
+
+// Memory that is wanted next. It is prefetched a little at each step, to arrive during the sums.
+struct Ahead {
+  uintptr_t address = 0;
+  int64_t bytes = 0;
+};
+
+template <class Offsets>
+struct Product {
+  const A* a;
+  Offsets rows, steps;
+  int64_t row_count, step_count;
+  const A* b;
+  int64_t b_pitch, lanes;  // At most kPanel lanes, which are rounded up to whole vectors.
+  A* c;
+  Offsets outs;
+  bool add;  // To what c holds.
+  Ahead ahead;
+};
+
+// sums[i][j] += scalar(i) * vector(j), with the shorter side held in registers.
+template <int Rows, int Vectors, class Scalar, class Vector>
+MSOPS_INLINE void add_outer_product(V (&sums)[Rows][Vectors], Scalar scalar, Vector vector) {
+  constexpr bool kHoldsRows = Rows < Vectors;
+  constexpr int kHeld = kHoldsRows ? Rows : Vectors;
+  V held[kHeld];
+  MSOPS_UNROLL
+  for (int i = 0; i < kHeld; ++i) held[i] = kHoldsRows ? scalar(i) : vector(i);
+  MSOPS_UNROLL
+  for (int j = 0; j < Rows + Vectors - kHeld; ++j) {
+    const V passing = kHoldsRows ? vector(j) : scalar(j);
+    MSOPS_UNROLL
+    for (int i = 0; i < kHeld; ++i) {
+      V& sum = kHoldsRows ? sums[i][j] : sums[j][i];
+      sum = fma(held[i], passing, sum);
+    }
+  }
+}
+
+// Calls body(i, j) for each sum.
+template <int Rows, int Vectors, class Body>
+MSOPS_INLINE void each_sum(Body body) {
+  MSOPS_UNROLL
+  for (int i = 0; i < Rows * Vectors; ++i) body(i / Vectors, i % Vectors);
+}
+
+template <int Rows, int Vectors, class Offsets>
+MSOPS_NOINLINE void multiply_tile(const Product<Offsets>& p, int64_t row, Span steps,
+                                  uintptr_t ahead, int64_t pace) {
+  const A* a[Rows];
+  MSOPS_UNROLL
+  for (int i = 0; i < Rows; ++i) a[i] = p.a + p.rows[row + i];
+  V sums[Rows][Vectors];
+  each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA { sums[i][j] = V{}; });
+  const A* b = p.b + steps.first * p.b_pitch;
+  for (int64_t k = steps.first; k < steps.end(); ++k, b += p.b_pitch, ahead += pace) {
+    const int64_t step = p.steps[k];
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    add_outer_product(
+        sums, [&](int i) MSOPS_INLINE_LAMBDA { return splat<V>(a[i][step]); },
+        [&](int j) MSOPS_INLINE_LAMBDA { return load(b + j * L); });
+  }
+  A* c[Rows];
+  MSOPS_UNROLL
+  for (int i = 0; i < Rows; ++i) c[i] = p.c + p.outs[row + i];
+  if (p.add || steps.first > 0) {
+    each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
+      sums[i][j] += load(c[i] + j * L);
+    });
+  }
+  each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
+    store(c[i] + j * L, sums[i][j]);
+  });
+}
+
+template <int Value>
+struct Constant { static constexpr int value = Value; };
+
+// Returns body(Constant<value>), for a value from 1 to Most.
+template <int Most, class Body>
+MSOPS_INLINE auto with_constant(int64_t value, Body body) {
+  if constexpr (Most > 1) {
+    if (value < Most) return with_constant<Most - 1>(value, body);
+  }
+  return body(Constant<Most>{});
+}
+
+template <class Offsets>
+auto tile_function(int64_t rows, int64_t vectors) {
+  return with_constant<kMostVectors>(vectors, [=](auto width) {
+    constexpr int kVectors = decltype(width)::value;
+    return with_constant<most_rows(kVectors)>(rows, [](auto height) {
+      return &multiply_tile<decltype(height)::value, kVectors, Offsets>;
+    });
+  });
+}
+
+// The steps of each of the equal blocks that make up `count`.
+inline int64_t steps_per_block(int64_t count, int64_t most) {
+  return count <= most ? max(count, 1) : ceil_div(count, ceil_div(count, most));
+}
+
+template <class Offsets>
+MSOPS_NOINLINE void multiply(const Product<Offsets>& p) {
+  if (p.row_count == 0) return;
+  // Rows are dealt evenly: a last tile of one or two would wait on its own sums.
+  const int64_t vectors = ceil_div(p.lanes, L), tiles = ceil_div(p.row_count, most_rows(vectors));
+  const int64_t rows = p.row_count / tiles, tall_tiles = p.row_count % tiles;
+  const auto short_tile = tile_function<Offsets>(rows, vectors);
+  const auto tall_tile = tile_function<Offsets>(rows + 1, vectors);
+  const int64_t block = steps_per_block(p.step_count, kMostSteps);
+  const int64_t pace = min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64);
+  uintptr_t ahead = p.ahead.bytes ? p.ahead.address : reinterpret_cast<uintptr_t>(&p);
+  int64_t first = 0;
+  do {
+    const Span steps{first, min(block, p.step_count - first)};
+    for (int64_t tile = 0, row = 0; tile < tiles; ++tile, ahead += pace * steps.count) {
+      const bool tall = tile < tall_tiles;
+      (tall ? tall_tile : short_tile)(p, row, steps, ahead, pace);
+      row += rows + tall;
+    }
+  } while ((first += block) < p.step_count);
+}
+
+// For packed weights, which are read in order: as many again, from one block of steps further on.
+inline Ahead next_weights(const A* b, int64_t steps, int64_t pitch) {
+  const int64_t step_bytes = pitch * sizeof(A);
+  return {reinterpret_cast<uintptr_t>(b) + min(steps, kMostSteps) * step_bytes, steps * step_bytes};
+}
+
+}  // namespace
