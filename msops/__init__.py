@@ -1,23 +1,136 @@
 """Fast, repeatable pooling and convolution in MindSpore's style."""
 
+from msops import aliases as _aliases
 from msops import nn, ops
-from msops.common import context, dtype  # noqa: F401
-from msops.common.context import *  # noqa: F403
-from msops.common.dtype import *  # noqa: F403
-from msops.common.errors import *  # noqa: F403
-from msops.common.initializer import get_seed, set_seed  # noqa: F401
-from msops.common.parameter import *  # noqa: F403
-from msops.common.tensor import *  # noqa: F403
-from msops.common.validator import Validator  # noqa: F401
-from msops.grad.transforms import GradOperation, grad, value_and_grad  # noqa: F401
-from msops.grad.vmap import vmap
-from msops.kernels.backend import use_backend  # noqa: F401
-from msops.kernels.cpu.cores import use_cores  # noqa: F401
-from msops.runtime.executor import prepare  # noqa: F401
-from msops.runtime.graph.explain import explain  # noqa: F401
-from msops.runtime.graph.jit import jit  # noqa: F401
-
-vars(ops).update(GradOperation=GradOperation, vmap=vmap)
-globals().update(
-    {name: getattr(nn, name) for name in dir(nn) if name.endswith(("checkpoint", "into_net"))}
+from msops.common import dtype
+from msops.common.context import GRAPH_MODE, PYNATIVE_MODE, get_context, set_context, set_device
+from msops.common.dtype import (
+    FLOATS,
+    INTEGERS,
+    DType,
+    bfloat16,
+    bool_,
+    complex64,
+    complex128,
+    double,
+    dtype_to_nptype,
+    float16,
+    float32,
+    float64,
+    half,
+    int8,
+    int16,
+    int32,
+    int64,
+    pytype_to_dtype,
+    single,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
 )
+from msops.common.errors import (
+    BackendError,
+    CompileError,
+    MsopsWarning,
+    TraceError,
+    UnsupportedError,
+)
+from msops.common.initializer import get_seed, set_seed
+from msops.common.parameter import Parameter, ParameterTuple
+from msops.common.spec import UNKNOWN, OpSpec, TensorSpec
+from msops.common.tensor import Tensor, tensor
+from msops.common.validator import Validator
+from msops.grad.registry import (
+    register_batching,
+    register_bprop,
+    register_forward,
+    register_no_gradient,
+)
+from msops.grad.transforms import GradOperation as _GradOperation
+from msops.grad.transforms import grad, value_and_grad
+from msops.grad.vmap import vmap
+from msops.infer.registry import register_infer_shape, register_infer_type, register_value_dependent
+from msops.kernels.backend import use_backend
+from msops.kernels.cpu.cores import use_cores
+from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.registry import register_kernel
+from msops.runtime.dispatch import call
+from msops.runtime.executor import prepare
+from msops.runtime.graph.explain import explain
+from msops.runtime.graph.jit import jit
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FLOATS",
+    "GRAPH_MODE",
+    "INTEGERS",
+    "PYNATIVE_MODE",
+    "UNKNOWN",
+    "BackendError",
+    "CompileError",
+    "DType",
+    "KernelMod",
+    "MsopsWarning",
+    "OpSpec",
+    "Parameter",
+    "ParameterTuple",
+    "Tensor",
+    "TensorSpec",
+    "TraceError",
+    "UnsupportedError",
+    "Validator",
+    "bfloat16",
+    "bool_",
+    "call",
+    "complex64",
+    "complex128",
+    "double",
+    "dtype",
+    "dtype_to_nptype",
+    "explain",
+    "float16",
+    "float32",
+    "float64",
+    "get_context",
+    "get_seed",
+    "grad",
+    "half",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "jit",
+    "nn",
+    "ops",
+    "prepare",
+    "pytype_to_dtype",
+    "register_batching",
+    "register_bprop",
+    "register_forward",
+    "register_infer_shape",
+    "register_infer_type",
+    "register_kernel",
+    "register_no_gradient",
+    "register_value_dependent",
+    "set_context",
+    "set_device",
+    "set_seed",
+    "single",
+    "tensor",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "use_backend",
+    "use_cores",
+    "value_and_grad",
+    "vmap",
+]
+
+globals().update(
+    {name: getattr(nn, name) for name in dir(nn) if name.endswith(("_checkpoint", "into_net"))}
+)
+vars(ops).update(GradOperation=_GradOperation, grad=grad, value_and_grad=value_and_grad, vmap=vmap)
+_aliases.install()

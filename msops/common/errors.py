@@ -23,6 +23,10 @@ class CompileError(RuntimeError):
     """A kernel's compiler failed. The message holds its output."""
 
 
+class ShapeError(ValueError, RuntimeError):
+    """Shapes do not fit together. MindSpore raises either type for that, by operator."""
+
+
 class UnsupportedError(NotImplementedError, ValueError):
     """MindSpore has this name or option and msops does not."""
 

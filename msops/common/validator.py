@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from msops.common.dtype import DType, describe
+from msops.common.errors import ShapeError
 from msops.common.spec import UNKNOWN, Shape
 
 T = TypeVar("T")
@@ -136,5 +137,5 @@ class Validator:
         """Requires `expected`. An unknown size matches any, and the result keeps the known one."""
         pairs = list(zip(shape, expected, strict=False))
         if len(shape) != len(expected) or any(a != b and UNKNOWN not in (a, b) for a, b in pairs):
-            self.fail(name, f"of shape {expected}", f"shape {shape}")
+            self.fail(name, f"of shape {expected}", f"shape {shape}", ShapeError)
         return tuple(max(pair) for pair in pairs)

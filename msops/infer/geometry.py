@@ -16,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from msops.common.errors import ShapeError
 from msops.common.spec import UNKNOWN, OpSpec, Shape
 from msops.common.validator import Validator
 
@@ -181,5 +182,6 @@ def window_over(
             "x",
             f"not empty and, with its padding, at least as large as the window of size {extent}",
             f"size {spatial} with padding {pads}",
+            ShapeError,
         )
     return Window(batch, channels, axes, channels_last)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from msops.common.cache import BoundedCache
@@ -38,6 +38,7 @@ class Primitive:
 
     _spec: OpSpec | None = None  # Set once the attributes are frozen.
     _input_names: Sequence[str] = ()
+    _arguments: tuple[Sequence[Any], Mapping[str, Any]] = (), {}  # For the checker's reports.
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or type(self).__name__
@@ -153,6 +154,7 @@ def prim_attr_register(init: F) -> F:
         bound.apply_defaults()
         if is_outermost:
             Primitive.__init__(self, name)
+            self._arguments = args, kwargs
         for argument, value in list(bound.arguments.items())[1:]:
             if signature.parameters[argument].kind is not inspect.Parameter.VAR_KEYWORD:
                 self.add_prim_attr(argument, value)

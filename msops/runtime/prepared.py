@@ -111,7 +111,7 @@ class Prepared:
         inputs = [runner.adopt(array, strided) for array in arrays]
         if self.is_view and not self.is_empty:
             return (kernel.view(inputs[0]),)  # type: ignore[attr-defined]
-        outputs = [empty(shape, dtype) for empty, shape, dtype in self.allocations]
+        outputs: Arrays = tuple([empty(shape, dtype) for empty, shape, dtype in self.allocations])
         workspace = runner.workspace(kernel.workspace_size) if kernel.workspace_size else None
         launch = kernel.launch if self.is_direct else self._launch_on_runner
         shapes = launch(inputs, workspace, outputs)
@@ -134,7 +134,13 @@ class Prepared:
         if self.is_empty:
             return [spec.shape for spec in self.buffers]
         with np.errstate(all="ignore"):  # inf - inf is a result like any other, not a warning.
-            return self.kernel.launch(inputs, workspace, outputs)
+            shapes = self.kernel.launch(inputs, workspace, tuple(outputs))
+        if shapes is not None and not self.is_data_dependent:
+            raise TypeError(
+                f"For '{self.op.name}', launch must write into `outputs` and return None, but it "
+                f"returned {type(shapes).__name__}."
+            )
+        return shapes
 
     def trim(self, buffers: Arrays, shapes: Any) -> list[Array]:
         """The outputs whose shapes a data-dependent kernel has just returned."""
