@@ -109,8 +109,8 @@ class Toolchain:
             run_compiler([*command, "-o", str(output)], f"compile {source}")
 
         texts = read_sources(source, folders).values()
-        key = [*self.command[1:], repr(sorted(self.macros.items())), *options, *texts]
-        return cache.fetch(source.stem + suffix, key, compile_to)
+        identity = [*self.command[1:], repr(sorted(self.macros.items())), *options]
+        return cache.fetch(source.stem + suffix, (*identity, *texts), compile_to)
 
 
 def read_sources(source: Path, folders: Sequence[Path] = (INCLUDE_FOLDER,)) -> dict[Path, bytes]:

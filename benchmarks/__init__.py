@@ -1,0 +1,1 @@
+"""Benchmarks of msops beside its peers."""

@@ -1,0 +1,150 @@
+"""Times the cpu back end beside PyTorch and ONNX Runtime. Run nothing else meanwhile.
+
+python -m benchmarks.cpu                       everything, in about five minutes
+python -m benchmarks.cpu --write-docs          the same, into docs/performance.md
+python -m benchmarks.cpu stem 3x3 --layout last --pass forward
+python -m benchmarks.cpu avg_pool3d --part other --rounds 1
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from benchmarks.cpu import measure, report
+from benchmarks.cpu.cases import LAYOUTS, LISTS, PASSES, Layer, load_layers
+from benchmarks.cpu.measure import CHECKS, Check, Row
+from benchmarks.cpu.race import BenchmarkError, Track
+from msops.kernels.cpu.cores import thread_count
+
+DOCS = Path(__file__).parents[2] / "docs"
+START, END = "<!-- cpu results -->\n", "<!-- end of cpu results -->"
+PARTS = ("main", "models", "other", *CHECKS)
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.cpu",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", help="only the cases whose name or function contains one of these")
+    add("--layout", choices=LAYOUTS, help="channels first, or channels last")
+    add("--pass", dest="phase", choices=PASSES, help="train is forward with backward")
+    add("--part", nargs="+", choices=PARTS, help="with names, the default leaves out the checks")
+    add("--threads", type=int, default=thread_count())
+    add("--rounds", type=int, default=4)
+    add("--seconds", type=float, default=0.05, help="for each library in each round")
+    add("--write-docs", action="store_true", help="rewrite the docs' table and chart")
+    args = parser.parse_args(argv)
+    if args.threads < 1 or args.rounds < 1 or not 0 <= args.seconds < 1e3:
+        parser.error("--threads and --rounds must be at least 1, and --seconds from 0 to 1000")
+    if args.write_docs and (args.names or args.layout or args.phase or args.part):
+        parser.error("--write-docs needs the whole benchmark, without filters")
+    args.part = args.part or (PARTS[:3] if args.names else PARTS)
+    return args
+
+
+def wanted(args: argparse.Namespace, name: str, layout: str, phase: str) -> bool:
+    is_named = not args.names or any(word in name for word in args.names)
+    return is_named and args.layout in (None, layout) and args.phase in (None, phase)
+
+
+def chosen_layers(args: argparse.Namespace, list_name: str) -> list[Layer]:
+    return [
+        replace(layer, layout=layout, phase=phase)
+        for layer in load_layers(list_name)
+        for phase in PASSES
+        for layout in LAYOUTS
+        if wanted(args, f"{layer.name} {layer.fn}", layout, phase)
+    ]
+
+
+def chosen_models(args: argparse.Namespace) -> Iterator[Callable[[Track], Row]]:
+    for batch in (1, 8):
+        for layout in LAYOUTS:
+            if wanted(args, f"resnet-18-batch-{batch}", layout, "forward"):
+                yield partial(measure.time_resnet, batch=batch, layout=layout)
+    if wanted(args, "lenet-step", "first", "train"):
+        yield measure.time_lenet
+
+
+def machine(threads: int) -> str:
+    name = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            name = found[1]
+    return f"{threads} thread{'s' * (threads > 1)} of {name}"
+
+
+def write_docs(results: str, rows: list[Row], threads: int) -> None:
+    from benchmarks.cpu import chart
+
+    page = DOCS / "performance.md"
+    before, _, rest = page.read_text("utf-8").partition(START)
+    text = f"{before}{START}{results}{END}{rest.partition(END)[2]}"
+    for path, content in (page, text), (DOCS / "cpu-speed.svg", chart.draw(rows, machine(threads))):
+        draft = path.with_suffix(".draft")
+        draft.write_text(content, "utf-8")
+        os.replace(draft, path)
+
+
+def run(args: argparse.Namespace, track: Track) -> None:
+    layers = {name: chosen_layers(args, name) if name in args.part else [] for name in LISTS}
+    models = list(chosen_models(args)) if "models" in args.part else []
+    checkers = [CHECKS[name] for name in args.part if name in CHECKS]
+    if not (models or checkers or any(layers.values())):
+        known = ", ".join(layer.name for name in LISTS for layer in load_layers(name))
+        raise BenchmarkError(f"Nothing matches. The cases are {known}, resnet-18 and lenet-step.")
+
+    peak, bandwidth = measure.peak_flops(track), measure.copy_bandwidth(track)
+    setting = (
+        f"{machine(track.threads)}: {peak / 1e9:.0f} GFLOP/s at the peak, and a copy in memory "
+        f"reads and writes {bandwidth / 1e9:.0f} GB/s. Times are in milliseconds."
+    )
+    print(f"{setting}\n\n{report.rows_header()}", flush=True)
+
+    def shown(row: Row) -> Row:
+        print(report.row_line(row), flush=True)
+        return row
+
+    main = [shown(measure.time_layer(track, case, peak)) for case in layers["main"]]
+    main += [shown(time_model(track)) for time_model in models]
+    other = [shown(measure.time_layer(track, case, peak)) for case in layers["other"]]
+    if main:
+        print(f"\n{report.verdicts(main)}", flush=True)
+    if other:
+        print(f"\nOutside the main list:\n{report.verdicts(other, hold_means=False)}", flush=True)
+
+    one_pass = [c for c in chosen_layers(args, "main") if c.phase == (args.phase or "forward")]
+    checks: list[Check] = [check for checker in checkers for check in checker(track, one_pass)]
+    if checks:
+        print(f"\n{report.checks_table(checks)}")
+    if args.write_docs:
+        versions = [track.ask(m, "version") for m in (measure.MSOPS, measure.TORCH, measure.ONNX)]
+        setting = f"{', '.join(versions)}. {setting}"
+        write_docs(report.markdown(setting, main, other, checks), main, track.threads)
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = parse(argv)
+    with contextlib.closing(Track(args.threads, args.rounds, args.seconds)) as track:
+        try:
+            run(args, track)
+        except BenchmarkError as error:
+            sys.exit(f"error: {error}")
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

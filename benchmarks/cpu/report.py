@@ -1,0 +1,105 @@
+"""The results as Markdown tables, with verdicts against the targets."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from benchmarks.cpu.measure import Check, Row
+
+
+class Target(NamedTuple):
+    """The fastest peer's time over ours: as a geometric mean, and on the worst layer."""
+
+    title: str
+    family: str
+    phase: str
+    mean: float
+    worst: float | None = None
+
+    def rows(self, rows: Iterable[Row]) -> list[Row]:
+        return [row for row in rows if (row.family, row.phase) == (self.family, self.phase)]
+
+
+TARGETS = (
+    Target("Max pooling, forward", "max_pool2d", "forward", 2.5, 0.9),
+    Target("Max pooling, training", "max_pool2d", "train", 5, 1.2),
+    Target("3-D average pooling, forward", "avg_pool3d", "forward", 8, 2),
+    Target("3-D average pooling, training", "avg_pool3d", "train", 8, 2),
+    Target("Convolution, forward", "conv2d", "forward", 1.0, 0.7),
+    Target("Convolution, training", "conv2d", "train", 1.3, 0.9),
+    Target("ResNet-18 inference", "resnet", "forward", 1.0),
+    Target("LeNet training step", "lenet", "train", 2),
+)
+
+_COLUMNS = (
+    ("Case", -21), ("Layout", -6), ("Pass", -7), ("msops", 7), ("PyTorch", 7), ("ORT", 7),
+    ("Ratio", 6), ("Share of limit", 14),
+)  # fmt: skip
+
+
+def _line(cells: Iterable[str], widths: Iterable[int]) -> str:
+    """A negative width aligns to the left."""
+    padded = (c.ljust(-w) if w < 0 else c.rjust(w) for c, w in zip(cells, widths, strict=True))
+    return f"| {' | '.join(padded)} |"
+
+
+def _header(titles: Sequence[str], widths: Sequence[int]) -> str:
+    rules = ["-" * -width if width < 0 else "-" * (width - 1) + ":" for width in widths]
+    return f"{_line(titles, widths)}\n{_line(rules, widths)}"
+
+
+def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [-max(map(len, column)) for column in zip(titles, *rows, strict=True)]
+    return "\n".join([_header(titles, widths), *(_line(row, widths) for row in rows)])
+
+
+def rows_header() -> str:
+    return _header(*zip(*_COLUMNS, strict=True))
+
+
+def row_line(row: Row) -> str:
+    times = (f"{t * 1e3:.3f}" if t else "" for t in (row.msops, row.torch, row.onnxruntime))
+    share = f"{row.limit / row.msops:.0%} of {row.bound}" if row.limit else ""
+    cells = (row.name, row.layout, row.phase, *times, f"{row.ratio:.2f}", share)
+    return _line(cells, (width for _, width in _COLUMNS))
+
+
+def mean_ratio(rows: Iterable[Row]) -> float:
+    return statistics.geometric_mean(row.ratio for row in rows)
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "**missed**"
+
+
+def verdicts(rows: Sequence[Row], *, hold_means: bool = True) -> str:
+    """Layers outside the main list are held only to the bound on the worst one."""
+    lines = []
+    for target in TARGETS:
+        if not (own := target.rows(rows)):
+            continue
+        mean, worst = mean_ratio(own), min(own, key=lambda row: row.ratio)
+        of_mean = f"{target.mean:g}, {_verdict(mean >= target.mean)}" if hold_means else ""
+        of_worst = target.worst and f"{target.worst:g}, {_verdict(worst.ratio >= target.worst)}"
+        where = f"{worst.ratio:.2f} ({worst.name}, {worst.layout})"
+        lines.append((target.title, f"{mean:.2f}", of_mean, where, of_worst or ""))
+    return _table(("Work", "Mean ratio", "Target", "Worst ratio", "Target"), lines)
+
+
+def checks_table(checks: Sequence[Check]) -> str:
+    lines = [(c.name, c.measured, f"{c.target}, {_verdict(c.met)}") for c in checks]
+    return _table(("Check", "Measured", "Target"), lines)
+
+
+def markdown(setting: str, main: Sequence[Row], other: Sequence[Row], checks: list[Check]) -> str:
+    def times(rows: Sequence[Row]) -> str:
+        return "\n".join([rows_header(), *map(row_line, rows)])
+
+    sections = (
+        "## Results", setting, verdicts(main), checks_table(checks),
+        "### Every case", times(main),
+        "### Layers outside the main list", verdicts(other, hold_means=False), times(other),
+    )  # fmt: skip
+    return "\n\n".join(sections) + "\n"
