@@ -37,5 +37,5 @@ def mask_positions_shape(op: OpSpec, mask: TensorSpec) -> Shape:
     """The attribute `shape` holds the sizes of the axes that the mask selects from."""
     shape = op.shape_attr("shape")
     if any(a != b and UNKNOWN not in (a, b) for a, b in zip(mask.shape, shape, strict=True)):
-        Validator(op.label).fail("mask", f"of shape {shape}", f"shape {mask.shape}", IndexError)
+        Validator(op.label).fail("mask", f"of shape {shape}", f"shape {mask.shape}")
     return (0 if mask.size == 0 else UNKNOWN,)

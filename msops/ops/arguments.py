@@ -54,11 +54,13 @@ def as_axis(operator: str, name: str, value: Any, rank: int) -> int:
     return Validator(operator).check_axis(name, plain(value), max(rank, 1))
 
 
-def as_axes(operator: str, name: str, value: Any, rank: int) -> tuple[int, ...]:
+def as_axes(
+    operator: str, name: str, value: Any, rank: int, if_repeated: type[Exception] = ValueError
+) -> tuple[int, ...]:
     """Distinct axes, counted from the front, in the order given."""
     axes = tuple([as_axis(operator, name, axis, rank) for axis in as_sizes(operator, name, value)])
     if len(set(axes)) != len(axes):
-        Validator(operator).fail(name, "free of repeated axes", value)
+        Validator(operator).fail(name, "free of repeated axes", value, if_repeated)
     return axes
 
 

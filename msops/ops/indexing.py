@@ -34,6 +34,12 @@ _SOURCES = OpSpec("ScatterSources", label=_LABEL)
 _FIT = OpSpec("BroadcastTo", label=_LABEL)
 
 
+class _Listed(Tensor):
+    """An index given as a list. Out of range it is an IndexError, where a tensor's is Gather's."""
+
+    __slots__ = ()
+
+
 def _refuse(given: object) -> NoReturn:
     allowed = "an int, a slice, None, ..., or a tensor or list of ints or bools"
     _check.fail("index", allowed, given, IndexError)
@@ -59,6 +65,7 @@ def _item(item: Any) -> Any:
         item = np.array(item, None if np.size(item) else np.int64)
         if item.dtype.kind not in "biu":
             _refuse(f"a list of {item.dtype}")
+        return _Listed(item)
     if not is_tensor_like(item):
         _refuse(repr(item))
     index = as_tensor(item, _LABEL, "index")
@@ -108,14 +115,15 @@ def _picked(x: Tensor, items: list[Any]) -> Tensor:
     if not has_tensors or not all(i is WHOLE or isinstance(i, Tensor) for i in items):
         x = apply(_slice_op(items), x)
     # Give each None an axis, and merge the axes under each mask into one.
-    sizes, shape, indices = list(x.shape), [], {}
+    sizes = list(x.shape)
+    shape: list[int] = []
+    indices: dict[int, Tensor] = {}
     for item in items:
         if item is None or isinstance(item, tuple | Tensor):
             covered = tuple(sizes.pop(0) for _ in range(_axes_used(item)))
-            if _is_mask(item):
-                indices[len(shape)] = apply(_MASK.derive(shape=covered), item)
-            elif isinstance(item, Tensor):
-                indices[len(shape)] = item
+            if isinstance(item, Tensor):
+                is_mask = _is_mask(item)
+                indices[len(shape)] = apply(_MASK.derive(shape=covered), item) if is_mask else item
             shape.append(covered[0] if len(covered) == 1 else math.prod(covered))
     if not surely_equal(shape, x.shape):
         x = reshape(x, shape)
@@ -126,11 +134,12 @@ def _picked(x: Tensor, items: list[Any]) -> Tensor:
     first, count = min(indices), len(indices)
     if places[-1] - places[0] >= len(places):
         x, first = transpose(x, [*indices, *(a for a in range(x.ndim) if a not in indices)]), 0
-    if count == 1:
-        return gather(x, *indices.values(), first)
+    if count == 1 and not any(isinstance(item, _Listed) for item in items):
+        return gather(x, indices.popitem()[1], first)
     indexed = x.shape[first : first + count]
     positions = apply(_RAVEL.derive(shape=indexed), *indices.values())
-    x = reshape(x, (*x.shape[:first], math.prod(indexed), *x.shape[first + count :]))
+    if count > 1:
+        x = reshape(x, (*x.shape[:first], math.prod(indexed), *x.shape[first + count :]))
     return gather(x, positions, first)
 
 

@@ -36,13 +36,14 @@ _SECTIONS = """
 
     Raises:
         TypeError: If `keep_dims` is not a bool, or an axis is not an int.
-        ValueError: If an axis is out of range or repeated.
+        ValueError: If an axis is out of range.
+        RuntimeError: If an axis is repeated.
 """
 
 
 def _bind(name: str, x: Any, axis: Any, keep_dims: Any, *, skip_mode: bool = False) -> Bound:
     x = as_tensor(x, name, "x")
-    axes = () if axis is None else as_axes(name, "axis", axis, x.ndim)
+    axes = () if axis is None else as_axes(name, "axis", axis, x.ndim, RuntimeError)
     if x.ndim == 0 or not (axes or skip_mode):
         axes = tuple(range(x.ndim))
     keep_dims = Validator(name).check_bool("keep_dims", keep_dims)

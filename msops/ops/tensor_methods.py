@@ -129,13 +129,17 @@ def _extreme(name: str, function: Callable[..., Tensor]) -> Callable[..., Any]:
     argmax = _reducing(name, reduction.argmax)
 
     def method(self: Tensor, *arguments: Any, **options: Any) -> Any:
-        """The extreme value. With an int given first or as `dim`, its position too."""
-        values = values_of(self, *arguments, **options)
-        dim = arguments[0] if arguments else options.get("dim")
+        """The extreme value. With an int given first or as `dim`, also its first position, which
+        then takes the whole gradient."""
+        dim: Any = arguments[0] if arguments else options.get("dim")
         if not is_int(dim):
-            return values
+            return values_of(self, *arguments, **options)
         is_extreme = (self == function(self, dim, True)) | (self != self)
-        return values, argmax(is_extreme, *arguments, **options)
+        positions = argmax(is_extreme, *arguments, **options)
+        if self.ndim == 0:
+            return self.copy(), positions
+        index = positions if positions.ndim == self.ndim else positions.unsqueeze(dim)
+        return gather_d(self, dim, index).reshape(positions.shape), positions
 
     return method
 

@@ -149,8 +149,10 @@ def deepcopy(input_x: Any) -> Tensor:
     return run(bind_unary("Identity", input_x))
 
 
-def stop_gradient(value: Any) -> Tensor:
-    """A copy, through which no gradient flows."""
+def stop_gradient(value: Any) -> Any:
+    """A copy of a tensor, or of a tuple or list of them, through which no gradient flows."""
+    if isinstance(value, tuple | list):
+        return type(value)(map(stop_gradient, value))
     return run(bind_unary("StopGradient", value))
 
 

@@ -29,13 +29,14 @@ class _Picker(KernelMod):
         shape = self.op.attrs.get("input_shape", inputs[0].shape)
         self.source_shape: Shape = shape
         self.picked_shape: Shape = inputs[1].shape
+        self.index_shape: Shape = inputs[1].shape
         if "axis" in self.op.attrs:
             batch, outer, size, picks, inner = gather_extents(self.op, shape, inputs[1].shape)
             self.source_shape = (batch, outer, size, inner)
             self.picked_shape = (batch, outer, picks, inner)
             self.axis, self.index_shape = 2, (batch, 1, picks)
         else:
-            self.axis, self.index_shape = self.op.attrs["dim"], inputs[1].shape
+            self.axis = self.op.attrs["dim"]
 
     def key(self, indices: Array) -> tuple[Any, ...]:
         key = list(np.indices(self.picked_shape[: len(self.index_shape)], sparse=True))
