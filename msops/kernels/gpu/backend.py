@@ -15,7 +15,7 @@ from msops.common import context
 from msops.common.errors import BackendError
 from msops.common.spec import Array, Arrays, Shape
 from msops.kernels import memory
-from msops.kernels.backend import Backend
+from msops.kernels.backend import HOST, Backend
 from msops.kernels.cpu.toolchain import get_toolchain
 from msops.kernels.gpu import driver, nvrtc, simulator
 from msops.kernels.gpu.launch import Device, Function
@@ -117,7 +117,7 @@ class CudaBackend(KernelBackend):
     def adopt(self, array: Array, strided: bool = False) -> Array:
         if isinstance(array, np.ndarray):
             # CuPy stages the bytes in pinned memory and copies them without waiting.
-            return self.cupy.asarray(super().adopt(array))
+            return self.cupy.asarray(HOST.adopt(array))
         return array if strided or array.flags.c_contiguous else array.copy()
 
     def synchronize(self) -> None:

@@ -1,0 +1,48 @@
+"""The operators with no CUDA of their own, which run as CuPy's array functions.
+
+Their reference kernels call only NumPy functions that hand CuPy arrays over to CuPy, so each is
+registered for "cuda" as it is, and tensors stay on the device.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from msops.common.spec import Array, Arrays, Shape
+from msops.kernels.kernel_mod import KernelMod, ViewKernel
+from msops.kernels.registry import _kernels, register_kernel
+
+_FAMILIES = (
+    "activation", "creation", "elementwise", "indexing", "layout", "linear", "loss",
+    "normalization", "optimizer", "reduction", "unique",
+)  # fmt: skip
+
+
+class _ArrayFunctions(KernelMod):
+    variant = "CuPy array functions"
+
+    def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> Sequence[Shape] | None:
+        with np.errstate(all="ignore"):  # In the simulator NumPy computes, and a GPU never warns.
+            return super().launch(inputs, workspace, outputs)
+
+
+@functools.cache
+def _on_device(reference: Any) -> type[KernelMod]:
+    kind = type(reference.__name__, (_ArrayFunctions, reference), {"__module__": __name__})
+    return cast(type[KernelMod], kind)
+
+
+def _register() -> None:
+    modules = {importlib.import_module(f"msops.kernels.reference.{f}").__name__ for f in _FAMILIES}
+    for (name, _, dtype), kernel in list(_kernels.entries.items()):
+        # A view needs no kernel on any back end.
+        if kernel.__module__ in modules and not issubclass(kernel, ViewKernel):
+            register_kernel(name, backend="cuda", dtypes=[dtype])(_on_device(kernel))
+
+
+_register()
