@@ -45,7 +45,6 @@ class _BatchNormKernel(KernelMod):
 
 @register_kernel("BatchNormInfer", backend="reference", dtypes=FLOATS)
 class BatchNormInferKernel(_BatchNormKernel):
-    @np.errstate(all="ignore")
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         x, scale, bias, mean, variance = inputs
         outputs[0][...] = self.scale_and_shift(self.centre(x, mean), scale, bias, variance)
@@ -53,7 +52,6 @@ class BatchNormInferKernel(_BatchNormKernel):
 
 @register_kernel("BatchNormTrain", backend="reference", dtypes=FLOATS)
 class BatchNormTrainKernel(_BatchNormKernel):
-    @np.errstate(all="ignore")
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         x, scale, bias, moving_mean, moving_variance = inputs
         y, mean, variance, new_mean, new_variance = outputs
@@ -70,7 +68,6 @@ class BatchNormTrainKernel(_BatchNormKernel):
 
 @register_kernel("BatchNormTrainGrad", backend="reference", dtypes=FLOATS)
 class BatchNormTrainGradKernel(_BatchNormKernel):
-    @np.errstate(all="ignore")
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         dy, x, scale, mean, variance = inputs
         dy = dy.astype(self.work, copy=False)

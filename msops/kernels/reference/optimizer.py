@@ -31,7 +31,6 @@ class _UpdateKernel(KernelMod):
 
 @register_kernel("SGDUpdate", backend="reference", dtypes=FLOATS)
 class SGDUpdateKernel(_UpdateKernel):
-    @np.errstate(all="ignore")
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         weight, gradient, lr = inputs
         weight, g = self.start(weight, gradient)
@@ -40,7 +39,6 @@ class SGDUpdateKernel(_UpdateKernel):
 
 @register_kernel("MomentumUpdate", backend="reference", dtypes=FLOATS)
 class MomentumUpdateKernel(_UpdateKernel):
-    @np.errstate(all="ignore")
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         weight, gradient, velocity, lr, momentum, step = inputs
         weight, g = self.start(weight, gradient)
@@ -53,7 +51,6 @@ class MomentumUpdateKernel(_UpdateKernel):
 
 @register_kernel("AdamUpdate", backend="reference", dtypes=FLOATS)
 class AdamUpdateKernel(_UpdateKernel):
-    @np.errstate(all="ignore")
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         weight, gradient, mean, square, lr, step = inputs
         attrs = self.op.attrs

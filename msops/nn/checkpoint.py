@@ -1,0 +1,284 @@
+"""Checkpoints: Parameters by name, in a safetensors file."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msops.common import dtype as dtypes
+from msops.common.errors import UnsupportedError, warn
+from msops.common.parameter import Parameter
+from msops.common.tensor import as_tensor
+from msops.common.validator import Validator
+from msops.nn.cell import Cell
+from msops.runtime.mutation import overwrite
+
+__all__ = ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
+
+FORMAT_VERSION = "1"
+_FORMATS = ("ckpt", "safetensors")  # Only the file's suffix differs.
+_VERSION_KEY, _CHECKSUM_KEY, _TEXT_PREFIX = "msops_format", "msops_crc32", "text:"
+_DTYPES = {
+    "BOOL": dtypes.bool_, "C64": dtypes.complex64, "BF16": dtypes.bfloat16,
+    **{f"F{bits}": dtypes.as_dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"I{bits}": dtypes.as_dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": dtypes.as_dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+}  # fmt: skip
+
+
+def save_checkpoint(
+    save_obj: Any,
+    ckpt_file_name: str | os.PathLike[str],
+    integrated_save: bool = True,
+    async_save: bool = False,
+    append_dict: Mapping[str, Any] | None = None,
+    enc_key: None = None,
+    enc_mode: str = "AES-GCM",
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    format: str = "ckpt",
+) -> None:
+    """Writes Parameters to a safetensors file. A file of that name is replaced whole or not at all.
+
+    Args:
+        save_obj: A Cell, a dict of tensors by name, a list of Parameters, or a list of
+            `{"name": ..., "data": ...}`.
+        ckpt_file_name: The file. Unless it ends in ".ckpt" or ".safetensors", a dot and `format`
+            are added.
+        append_dict: More to save, by name: numbers, tensors and strings.
+        choice_func: Says, from its name, whether to save an entry of `save_obj`.
+
+    `integrated_save`, `async_save` and `crc_check` have no effect: the file is complete on return,
+    and always has a checksum. Encryption is not supported.
+
+    Examples:
+        >>> import tempfile
+        >>> import msops as ms
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     ms.save_checkpoint(ms.nn.Dense(3, 2), f"{folder}/net.ckpt")
+        ...     print(sorted(ms.load_checkpoint(f"{folder}/net.ckpt")))
+        ['bias', 'weight']
+    """
+    from safetensors.numpy import save
+
+    check = Validator("save_checkpoint")
+    path = _path(check, ckpt_file_name)
+    suffix = "." + check.check_choice("format", format, _FORMATS)
+    if enc_key is not None:
+        raise UnsupportedError("encrypted checkpoints")
+    if not path.endswith(tuple(f".{name}" for name in _FORMATS)):
+        path += suffix
+    entries = [e for e in _entries(check, save_obj) if choice_func is None or choice_func(e[0])]
+    if append_dict is not None:
+        entries += check.check_value_type("append_dict", append_dict, dict).items()
+
+    arrays: dict[str, NDArray[Any]] = {}
+    metadata = {_VERSION_KEY: FORMAT_VERSION}
+    for name, value in entries:
+        check.check_value_type("name", name, str)
+        if name in arrays or _TEXT_PREFIX + name in metadata or name == "__metadata__":
+            check.fail("names", "different from each other and from '__metadata__'", repr(name))
+        if isinstance(value, str):
+            metadata[_TEXT_PREFIX + name] = value
+            continue
+        if isinstance(value, int | float | np.generic):
+            value = np.asarray(value)
+        tensor = as_tensor(value, check.operator, name)
+        dtype = check.check_type_name(name, tensor.dtype, set(_DTYPES.values()))
+        arrays[name] = np.asarray(tensor.asnumpy(), dtype.numpy, order="C")
+    metadata[_CHECKSUM_KEY] = _checksum(arrays)
+    _replace(path, save(arrays, metadata))
+
+
+def load_checkpoint(
+    ckpt_file_name: str | os.PathLike[str],
+    net: Cell | None = None,
+    strict_load: bool = False,
+    filter_prefix: None = None,
+    dec_key: None = None,
+    dec_mode: str = "AES-GCM",
+    specify_prefix: None = None,
+    choice_func: Callable[[str], bool] | None = None,
+    crc_check: bool = False,
+    remove_redundancy: bool = False,
+    format: str = "ckpt",
+) -> dict[str, Any]:
+    """Reads any safetensors file into a dict of Parameters, and of saved strings, by name.
+
+    Args:
+        ckpt_file_name: The file.
+        net: A Cell to fill, as `load_param_into_net(net, ..., strict_load)` does.
+        choice_func: Says, from its name, whether to keep an entry.
+
+    Raises:
+        ValueError: The file is missing, damaged, of another format or from a newer msops.
+    """
+    check = Validator("load_checkpoint")
+    path = _path(check, ckpt_file_name)
+    check.check_choice("format", format, _FORMATS)
+    if dec_key is not None:
+        raise UnsupportedError("encrypted checkpoints")
+    if filter_prefix is not None or specify_prefix is not None:
+        raise UnsupportedError("'filter_prefix' or 'specify_prefix' (use 'choice_func')")
+    arrays, metadata = _read(check, path)
+    found: dict[str, Any] = {name: Parameter(array, name) for name, array in arrays.items()}
+    for key, text in metadata.items():
+        if key.startswith(_TEXT_PREFIX):
+            found[key.removeprefix(_TEXT_PREFIX)] = text
+    chosen = {name: found[name] for name in sorted(found) if not choice_func or choice_func(name)}
+    if net is not None:
+        load_param_into_net(net, chosen, strict_load)
+    return chosen
+
+
+def load_param_into_net(
+    net: Cell,
+    parameter_dict: Mapping[str, Any],
+    strict_load: bool = False,
+    remove_redundancy: bool = False,
+) -> tuple[list[str], list[str]]:
+    """Copies values into the network's Parameters of the same names: all of them, or none.
+
+    Args:
+        net: The Cell to fill.
+        parameter_dict: Tensors or arrays by name.
+        strict_load: If False, a value of another float dtype is converted, and the names may all
+            carry one more prefix, as they do when saved from inside a wrapping Cell.
+
+    Returns:
+        The names of the Parameters that got no value, which a warning also lists, and the names
+        of the values that were not used.
+
+    Raises:
+        RuntimeError: A value's shape or dtype does not fit. The network is unchanged.
+    """
+    check = Validator("load_param_into_net")
+    check.check_value_type("net", net, Cell)
+    check.check_value_type("parameter_dict", parameter_dict, dict)
+    check.check_bool("strict_load", strict_load)
+    parameters = list(net.get_parameters())
+    names = [p.name for p in parameters]
+    prefix = "" if strict_load else _common_prefix(names, parameter_dict)
+    writes = [
+        (p, _fitted(check, p, parameter_dict[prefix + p.name], strict_load))
+        for p in parameters
+        if prefix + p.name in parameter_dict
+    ]
+    missing = [name for name in names if prefix + name not in parameter_dict]
+    if missing:
+        warn(f"For '{check.operator}', there is no value for {', '.join(missing)}.")
+    for parameter, value in writes:
+        overwrite(parameter, value)
+    used = {prefix + name for name in names}
+    return missing, [name for name in parameter_dict if name not in used]
+
+
+def _common_prefix(names: list[str], stored: Mapping[str, Any]) -> str:
+    """What a wrapping Cell put before every name, if that is beyond doubt."""
+    if not names or any(name in stored for name in names):
+        return ""
+    found = [key.removesuffix(names[0]) for key in stored if key.endswith(f".{names[0]}")]
+    found = [prefix for prefix in found if all(prefix + name in stored for name in names)]
+    shortest = min(found, key=len, default="")
+    # An optimizer's state has the weights' names too, behind one more prefix.
+    return (
+        shortest
+        if all(prefix.endswith(f".{shortest}") for prefix in found if prefix != shortest)
+        else ""
+    )
+
+
+def _fitted(check: Validator, parameter: Parameter, value: Any, strict: bool) -> NDArray[Any]:
+    """A copy of `value` that can be written to the Parameter."""
+    name = f"parameter_dict[{parameter.name}]"
+    tensor = as_tensor(value, check.operator, name)
+    if tensor.shape != parameter.shape:
+        allowed = f"of the network's shape, {parameter.shape}"
+        check.fail(name, allowed, f"shape {tensor.shape}", RuntimeError)
+    both_float = {tensor.dtype, parameter.dtype} <= dtypes.FLOATS
+    if tensor.dtype is not parameter.dtype and (strict or not both_float):
+        check.fail(name, f"of the network's dtype, {parameter.dtype}", tensor.dtype, RuntimeError)
+    return tensor.asnumpy().astype(parameter.dtype.numpy)
+
+
+def _path(check: Validator, name: Any) -> str:
+    if not isinstance(name, str | os.PathLike):
+        check.fail("ckpt_file_name", "a path", repr(name), TypeError)
+    return os.fsdecode(name)
+
+
+def _entries(check: Validator, source: Any) -> list[tuple[str, Any]]:
+    if isinstance(source, Cell):
+        return [(p.name, p) for p in source.get_parameters()]
+    if isinstance(source, dict):
+        return list(source.items())
+    if isinstance(source, list | tuple):
+        if all(isinstance(item, Parameter) for item in source):
+            return [(p.name, p) for p in source]
+        if all(isinstance(item, dict) and {"name", "data"} <= item.keys() for item in source):
+            return [(item["name"], item["data"]) for item in source]
+    allowed = "a Cell, a dict, or a list of Parameters or of {'name': ..., 'data': ...}"
+    check.fail("save_obj", allowed, type(source).__name__, TypeError)
+
+
+def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
+    crc = 0
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(f"{name} {array.dtype.name} {array.shape}".encode(), crc)
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+    return f"{crc:08x}"
+
+
+def _replace(path: str, content: bytes) -> None:
+    """Writes beside `path` and renames, so that no reader or crash sees half a file."""
+    folder = os.path.dirname(os.path.abspath(path))
+    os.makedirs(folder, exist_ok=True)
+    temporary = os.path.join(folder, f".checkpoint-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(temporary)
+
+
+def _read(check: Validator, path: str) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    from safetensors import SafetensorError, deserialize
+
+    def refuse(reason: str) -> ValueError:
+        return ValueError(f"For '{check.operator}', the file '{path}' {reason}.")
+
+    if not os.path.isfile(path):
+        raise refuse("does not exist")
+    with open(path, "rb") as file:
+        content = file.read()
+    try:
+        entries = deserialize(content)  # safetensors.numpy.load does not know bfloat16.
+    except SafetensorError as error:
+        raise refuse(
+            f"is damaged, or not in the safetensors format ({error}). "
+            'MindSpore writes that format when given format="safetensors"'
+        ) from None
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    metadata = header.get("__metadata__") or {}
+    if (version := metadata.get(_VERSION_KEY, FORMAT_VERSION)) != FORMAT_VERSION:
+        raise refuse(f"has format version {version}, and this msops reads {FORMAT_VERSION}")
+    arrays = {}
+    for name, entry in entries:
+        if entry["dtype"] not in _DTYPES:
+            raise refuse(f"holds '{name}' as {entry['dtype']}, a dtype that msops lacks")
+        dtype = _DTYPES[entry["dtype"]].numpy
+        arrays[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
+    if _CHECKSUM_KEY in metadata and metadata[_CHECKSUM_KEY] != _checksum(arrays):
+        raise refuse("is damaged: its tensors do not match their checksum")
+    return arrays, metadata
