@@ -1,0 +1,190 @@
+// The vectors that pooling computes with, for the element type DTYPE.
+#pragma once
+
+#include "pooling.h"
+
+namespace pooling {
+
+template <bool First, class A, class B> struct Choice { using Type = A; };
+template <class A, class B> struct Choice<false, A, B> { using Type = B; };
+template <bool First, class A, class B> using Either = typename Choice<First, A, B>::Type;
+
+using T = DTYPE;
+using Lane = Either<(sizeof(Acc<T>) < 4), int32_t, Acc<T>>;
+using Code = Either<sizeof(Lane) == 4, uint32_t, uint64_t>;  // A winner's offset, in a lane.
+using Values = Vec<Lane>;
+using Codes = Vec<Code>;
+using Flags = Mask<Values>;
+
+constexpr int V = lanes_of<Values>;
+constexpr bool kFloating = is_same<Lane, float> || is_same<Lane, double>;
+constexpr Code kTopBit = Code{1} << (8 * sizeof(Code) - 1);
+
+constexpr Lane lowest() {
+  if constexpr (kFloating) return Lane(-__builtin_inff());
+  else return Lane(-1) < 0 ? Lane(kTopBit) : 0;
+}
+
+template <int N> struct Constant { static constexpr int value = N; };
+
+// Converts lanes to another width. GCC would take the halves of a vector apart.
+template <class To, class From>
+MSOPS_INLINE Vec<To, lanes_of<From>> resize_lanes(From from) {
+#if defined(MSOPS_AVX2) && !defined(__clang__)
+  constexpr bool kOneRegister = sizeof(Codes) <= detail::kHardwareBytes && sizeof(Code) == 4;
+  if constexpr (kOneRegister && is_same<From, Vec<uint32_t, 8>> && is_same<To, uint8_t>) {
+    const auto words = __builtin_ia32_packusdw128((Vec<int, 4>)low_half(from),
+                                                  (Vec<int, 4>)high_half(from));
+    return (Vec<To, 8>)low_half((Vec<int64_t, 2>)__builtin_ia32_packuswb128(words, words))[0];
+  } else if constexpr (kOneRegister && is_same<From, Vec<uint32_t, 16>> && is_same<To, uint8_t>) {
+    Vec<To, 16> bytes;
+    asm("vpmovdb %1, %0" : "=v"(bytes) : "v"(from));
+    return bytes;
+  }
+#endif
+  return convert<To>(from);
+}
+
+// Reads V elements, each widened to a lane of type To.
+template <class To = Lane, class S>
+MSOPS_INLINE Vec<To, V> read(const S* p) {
+#if defined(MSOPS_AVX2) && !defined(MSOPS_CHECKED_ACCESS) && !defined(__clang__)
+  if constexpr (is_same<S, uint8_t> && sizeof(Codes) <= detail::kHardwareBytes) {
+    Vec<To, V> wide;
+    const auto& bytes = *reinterpret_cast<const detail::Bytes<V>*>(p);
+    if constexpr (sizeof(To) == 4) asm("vpmovzxbd %1, %0" : "=v"(wide) : "m"(bytes));
+    else asm("vpmovzxbq %1, %0" : "=v"(wide) : "m"(bytes));
+    return wide;
+  }
+#endif
+  return convert<To>(load<V>(p));
+}
+
+// Reads `count` elements, at most V. The other lanes are 0.
+template <class S>
+MSOPS_INLINE Values read_first(const S* p, int64_t count) {
+  return convert<Lane>(load_first<V>(p, count));
+}
+
+template <class S, class From>
+MSOPS_INLINE void write(S* p, From v) { store(p, resize_lanes<Acc<S>>(v)); }
+
+// Writes as many lanes as there is room for.
+template <class S, class From>
+MSOPS_INLINE void write(S* p, From v, int64_t room) {
+  if (room >= V) write(p, v);
+  else store_first(p, resize_lanes<Acc<S>>(v), room);
+}
+
+// Fills whole vectors, so up to V - 1 lanes past `end`.
+template <class S>
+MSOPS_INLINE void fill_past(S* begin, S* end, S value) {
+  Vec<S> v = splat<Vec<S>>(value);
+  for (; begin < end; begin += lanes_of<Vec<S>>) {
+    asm("" : "+r"(begin));  // A call to memset costs more than these few stores.
+    store(begin, v);
+  }
+}
+
+// Lane i of the result is lane from[i] of v.
+template <class Vector>
+MSOPS_INLINE Vector permute(Vector v, Flags from) {
+#ifndef __clang__
+  return __builtin_shuffle(v, from);
+#else
+#ifdef MSOPS_AVX2
+  if constexpr (sizeof(Lane) == 4 && sizeof(v) <= detail::kHardwareBytes) {
+    asm("vpermps %1, %2, %0" : "=v"(v) : "v"(v), "v"(from));
+    return v;
+  }
+#endif
+  Vector result;
+  for (int i = 0; i < V; ++i) result[i] = v[from[i]];
+  return result;
+#endif
+}
+
+// Notices NaN in pairs of vectors, at one comparison a pair.
+class NanWatch {
+ public:
+  template <class Vector>
+  MSOPS_INLINE void see(Vector a, Vector b) {
+    if constexpr (!kFloating) {
+      return;
+#ifdef MSOPS_AVX2
+    } else if constexpr (sizeof(Vector) == 32) {
+      if constexpr (sizeof(Lane) == 4) flags_ |= (Flags)__builtin_ia32_cmpps256(a, b, kUnordered);
+      else flags_ |= (Flags)__builtin_ia32_cmppd256(a, b, kUnordered);
+#endif
+#ifdef MSOPS_AVX512
+    } else if constexpr (is_same<Vector, Vec<float, 16>>) {
+      bits_ |= __builtin_ia32_cmpps512_mask(a, b, kUnordered, -1, detail::kCurrentRounding);
+#endif
+    } else {
+      flags_ |= (a != a) | (b != b);
+    }
+  }
+
+  MSOPS_INLINE void raise(Flags flags) { flags_ |= flags; }
+  MSOPS_INLINE bool raised() const { return bits_ || any(flags_); }
+
+ private:
+  static constexpr int kUnordered = 3;
+  Flags flags_{};
+  uint16_t bits_ = 0;
+};
+
+// A vector of candidates for the maximum.
+struct Best {
+  Values value;
+  Codes code;
+
+  // Takes the lanes of a later cell that beat these. Unless `Exact`, a NaN is passed over.
+  template <bool Exact>
+  MSOPS_INLINE void challenge(Values later, Codes its_code) {
+    if constexpr (Exact) {
+      const Flags wins = ~(later <= value) & (value == value);
+      code = wins ? its_code : code;
+      value = wins ? later : value;
+    } else {
+      code = later > value ? its_code : code;
+      value = max(later, value);
+    }
+  }
+};
+
+#ifdef OFFSET
+constexpr bool kWinners = !is_same<OFFSET, void>;
+using Offset = Either<kWinners, OFFSET, uint8_t>;
+
+// Clamps maxima, and writes them and their winners. A search for winners alone has no `y`.
+class MaxOutput {
+ public:
+  MaxOutput(const Plan& p, const Buffers& buffers)
+      : y_(buffers.output<T>(0)), offsets_(kWinners ? buffers.output<Offset>(1) : nullptr),
+        clamps_(p.clamp), clamped_lose_(p.clamped_lose) {
+    if (clamps_) low_ = static_cast<const T*>(p.clamp)[0], high_ = static_cast<const T*>(p.clamp)[1];
+  }
+
+  MSOPS_INLINE void put(int64_t at, Best best, int64_t room) const {
+    if (__builtin_expect(clamps_, false)) {
+      const Values low = splat<Values>(low_), high = splat<Values>(high_);
+      if (kWinners && clamped_lose_) {
+        best.code = (best.value < low) | (best.value > high) ? splat<Codes>(kNone) : best.code;
+      }
+      best.value = min(high, max(low, best.value));
+    }
+    if (!kWinners || y_) write(y_ + at, best.value, room);
+    if constexpr (kWinners) write(offsets_ + at, best.code, room);
+  }
+
+ private:
+  static constexpr Code kNone = Offset(-1);
+  T* y_;
+  Offset* offsets_;
+  bool clamps_, clamped_lose_;
+  Lane low_ = 0, high_ = 0;
+};
+#endif
+
+}  // namespace pooling
