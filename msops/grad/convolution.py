@@ -11,7 +11,7 @@ from typing import Any
 
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
-from msops.grad.folding import call_as_one_batch, fold, scaled, unfold
+from msops.grad.folding import call_as_one_batch, check_items, fold, scaled, unfold
 from msops.grad.registry import Grads, register_batching, register_bprop
 from msops.infer.convolution import CONV, CONV_FILTER_GRAD, CONV_INPUT_GRAD
 from msops.infer.geometry import is_channels_last
@@ -86,6 +86,7 @@ def conv_filter_grad_bprop(
 @register_batching(*CONV, *CONV_INPUT_GRAD, *CONV_FILTER_GRAD)
 def conv_batching(op: OpSpec, inputs: Sequence[Tensor], batched: Sequence[bool], size: int) -> Any:
     """Items that share their filters form one batch. Otherwise each gets groups of its own."""
+    check_items(op, inputs, batched)
     has_bias = op.name in CONV and "bias" in op.attrs["epilogue"]
     filters = () if op.name in CONV_FILTER_GRAD else (1, 2) if has_bias else (1,)
     if filters and not any(batched[i] for i in filters):

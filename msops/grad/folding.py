@@ -5,9 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from msops.common.spec import OpSpec, Shape
+from msops.common.dim import Dim
+from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
 from msops.common.tensor import Tensor
+from msops.infer.registry import infer
 from msops.runtime.dispatch import as_outputs, as_result, call
+
+
+def check_items(op: OpSpec, inputs: Sequence[Tensor], batched: Sequence[bool]) -> None:
+    """Infers one item's call, so that an error speaks of the user's shapes and not folded ones."""
+    specs = [
+        TensorSpec(tuple(UNKNOWN if type(n) is Dim else n for n in x.shape[flag:]), x.dtype)
+        for x, flag in zip(inputs, batched, strict=True)
+    ]
+    infer(op.with_dims(lambda _: None) if op.dims() else op, specs)
 
 
 def scaled(shape: Shape, axis: int, size: int) -> Shape:

@@ -6,11 +6,12 @@ routing, so derivatives of every order need only these operators.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
-from msops.grad.folding import call_as_one_batch
+from msops.grad.folding import call_as_one_batch, check_items
 from msops.grad.registry import Grads, register_batching, register_bprop, register_forward
 from msops.infer.pooling import AVG_POOL, AVG_POOL_GRAD, MAX_POOL, MAX_POOL_GRAD, MAX_POOL_GRAD_GRAD
 from msops.runtime.dispatch import call
@@ -70,6 +71,7 @@ def avg_pool_grad_bprop(
     return (call(op.derive(_FORWARD_OF[op.name], input_shape=None), dout),)
 
 
-register_batching(*MAX_POOL, *MAX_POOL_GRAD, *MAX_POOL_GRAD_GRAD, *AVG_POOL, *AVG_POOL_GRAD)(
-    call_as_one_batch
-)
+@register_batching(*MAX_POOL, *MAX_POOL_GRAD, *MAX_POOL_GRAD_GRAD, *AVG_POOL, *AVG_POOL_GRAD)
+def pool_batching(op: OpSpec, inputs: Sequence[Tensor], batched: Sequence[bool], size: int) -> Any:
+    check_items(op, inputs, batched)
+    return call_as_one_batch(op, inputs, batched, size)

@@ -90,8 +90,11 @@ class WindowValidator(Validator):
 def shape_argument(op: OpSpec, name: str, value: Any) -> Shape:
     """A shape given as a tuple or as an integer tensor, of the rank that `op` works on."""
     check, rank = Validator(op.label), len(op.attrs["data_format"])
-    sizes = value.tolist() if isinstance(value, Tensor | np.ndarray) else value
-    allowed = f"a tuple of {rank} ints, none of them negative"
+    allowed, sizes = f"a tuple of {rank} ints, none of them negative", value
+    if isinstance(value, Tensor | np.ndarray):
+        if value.shape != (rank,):
+            check.fail(name, allowed, f"a tensor of shape {value.shape}")
+        sizes = value.tolist()
     if not isinstance(sizes, tuple | list) or not all(is_int(n) or type(n) is Dim for n in sizes):
         check.fail(name, allowed, repr(sizes), TypeError)
     if len(sizes) != rank or any(is_int(n) and n < 0 for n in sizes):

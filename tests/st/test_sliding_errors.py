@@ -71,7 +71,7 @@ BAD_CALLS = [
     (ops.AvgPoolGrad(2, 2), (X, X, X[..., :2, :2]), ValueError, "grad"),
     (ops.AvgPoolGrad(1), (X, X, X.astype(np.float16)), TypeError, "grad"),
     (ops.MaxPoolGradWithArgmax(1), (X, X, X), TypeError, "argmax"),
-    (ops.AvgPool3DGrad(1), (X.shape, X[None]), ValueError, "origin_input_shape"),
+    (ops.AvgPool3DGrad(1), (X, X[None]), ValueError, "origin_input_shape"),
     (ops.max_pool2d, (X[0, 0], 2), ValueError, "x"),
     (ops.max_pool2d, (X.tolist(), 2), TypeError, "x"),
     (ops.max_pool2d, (X, 2, 2, 2), ValueError, "padding"),

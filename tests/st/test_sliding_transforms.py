@@ -184,3 +184,9 @@ def test_nested_vmap_pairs_every_image_with_every_filter():
         y = Net(mapped)(ms.Tensor(np.stack(images[:2], -1)), ms.Tensor(np.stack(filters)))
         expected = [[operator(x, w).asnumpy() for x in images[:2]] for w in filters]
     assert_close(y, np.array(expected), 1e-11)
+
+
+def test_vmap_reports_the_shape_of_one_item():
+    x, w = ms.Tensor(np.ones((3, 5))), ms.Tensor(np.ones((3, *W)))
+    with pytest.raises(ValueError, match=r"rank 4, but got shape \(5,\)"):
+        ms.vmap(ops.Conv2D(6, 2))(x, w)
