@@ -106,6 +106,8 @@ def run(args: argparse.Namespace, track: Track) -> None:
         known = ", ".join(layer.name for name in LISTS for layer in load_layers(name))
         raise BenchmarkError(f"Nothing matches. The cases are {known}, resnet-18 and lenet-step.")
 
+    if models or any(layers.values()):
+        track.start(measure.MSOPS, measure.TORCH, measure.ONNX, "limits")
     peak, bandwidth = measure.peak_flops(track), measure.copy_bandwidth(track)
     setting = (
         f"{machine(track.threads)}: {peak / 1e9:.0f} GFLOP/s at the peak, and a copy in memory "
@@ -117,9 +119,9 @@ def run(args: argparse.Namespace, track: Track) -> None:
         print(report.row_line(row), flush=True)
         return row
 
-    main = [shown(measure.time_layer(track, case, peak)) for case in layers["main"]]
+    main = [shown(measure.time_layer(track, case)) for case in layers["main"]]
     main += [shown(time_model(track)) for time_model in models]
-    other = [shown(measure.time_layer(track, case, peak)) for case in layers["other"]]
+    other = [shown(measure.time_layer(track, case)) for case in layers["other"]]
     if main:
         print(f"\n{report.verdicts(main)}", flush=True)
     if other:

@@ -45,7 +45,7 @@ class Check(NamedTuple):
 
 
 def peak_flops(track: Track) -> float:
-    return PEAK_FLOPS / track.race("peak", Entrant("limits", "peak"))[0]
+    return PEAK_FLOPS / min(track.race("peak", *[Entrant("limits", "peak")] * 3))
 
 
 def copy_bandwidth(track: Track) -> float:
@@ -53,12 +53,14 @@ def copy_bandwidth(track: Track) -> float:
     return traffic / track.race("copy", Entrant("limits", "copy", (traffic,)))[0]
 
 
-def time_layer(track: Track, case: Layer, peak: float) -> Row:
+def time_layer(track: Track, case: Layer) -> Row:
+    """The limits take their turns too, since a shared machine's speed drifts."""
     has_onnx = (case.layout, case.phase) == ("first", "forward")
     entrants = [Entrant(m, "layer", (case,)) for m in (MSOPS, TORCH, ONNX)[: 2 + has_onnx]]
-    copy = Entrant("limits", "copy", (case.traffic,))
-    *times, copying = track.race(case.name, *entrants, copy, checked=len(entrants))
-    limit, bound = max((copying, "copy"), (case.flops / peak, "peak"))
+    limits = [Entrant("limits", "copy", (case.traffic,)), Entrant("limits", "peak")]
+    times = track.race(case.name, *entrants, *limits[: 1 + bool(case.w)], checked=len(entrants))
+    arithmetic = times[-1] * case.flops / PEAK_FLOPS
+    limit, bound = max((times[len(entrants)], "copy"), (arithmetic, "peak"))
     row = Row(case.name, case.fn, case.layout, case.phase, *times[:2], limit=limit, bound=bound)
     return replace(row, onnxruntime=times[2]) if has_onnx else row
 
@@ -97,7 +99,9 @@ def _seconds_in_new_process(setup: str, statement: str, **environment: str) -> f
 
 
 def check_import(track: Track, layers: Sequence[Layer]) -> Iterator[Check]:
-    seconds = min(_seconds_in_new_process("", "import msops") for _ in range(5))
+    with tempfile.TemporaryDirectory() as folder:  # An installed package has its bytecode.
+        bytecode = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        seconds = min(_seconds_in_new_process("", "import msops", **bytecode) for _ in range(6))
     yield Check("Import, NumPy included", f"{seconds:.2f} s", "under 0.3 s", seconds < 0.3)
 
 

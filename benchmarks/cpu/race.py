@@ -60,7 +60,7 @@ def _wait_until_idle() -> None:
 class _Server:
     """What a library's process does for the benchmark."""
 
-    def __init__(self, module: str) -> None:
+    def start(self, module: str) -> None:
         self.module = importlib.import_module(f"benchmarks.cpu.{module}")
         self.jobs: dict[int, Job] = {}
 
@@ -80,18 +80,17 @@ class _Server:
 
 def _serve(module: str, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends it.
-    server = None
+    server, method, arguments = _Server(), "start", [module]
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            method, *arguments = pipe.recv()
             try:
-                server = server or _Server(module)
                 reply = True, getattr(server, method)(*arguments)
             except Exception:
                 reply = False, traceback.format_exc()
             if method == "time":
                 _wait_until_idle()
             pipe.send(reply)
+            method, *arguments = pipe.recv()
 
 
 def disagreement(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
@@ -111,18 +110,27 @@ class Track:
         os.environ["MSOPS_NUM_THREADS"] = str(threads)  # The peers' modules read it too.
         os.environ["MSOPS_BACKEND"] = "cpu"
 
-    def ask(self, module: str, *request: Any) -> Any:
-        if module not in self._workers:
-            context = multiprocessing.get_context("spawn")
+    def start(self, *modules: str) -> None:
+        """Starts the missing processes side by side, and waits until they have imported."""
+        context = multiprocessing.get_context("spawn")
+        missing = [module for module in modules if module not in self._workers]
+        for module in missing:
             ours, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(module, theirs), daemon=True)
             process.start()
             theirs.close()
             self._workers[module] = process, ours
-        pipe = self._workers[module][1]
-        pipe.send(request)
+        for module in missing:
+            self._reply(module)
+
+    def ask(self, module: str, *request: Any) -> Any:
+        self.start(module)
+        self._workers[module][1].send(request)
+        return self._reply(module)
+
+    def _reply(self, module: str) -> Any:
         try:
-            succeeded, reply = pipe.recv()
+            succeeded, reply = self._workers[module][1].recv()
         except EOFError:
             raise BenchmarkError(f"The process of {module} died.") from None
         if not succeeded:

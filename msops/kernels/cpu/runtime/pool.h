@@ -195,8 +195,9 @@ inline void parallel_for(int64_t chunks, ChunkBody body, void* context) {
   const int wanted = static_cast<int>(min(chunks, min(most_threads, thread_limit)));
   // A nested loop, or one that finds the pool serving another thread, stays on its own thread.
   if (wanted <= 1 || current_worker >= 0 || !state.taken.replace(false, true)) {
-    const int worker = max(current_worker, 0);
+    const int outer = current_worker, worker = current_worker = max(outer, 0);
     for (int64_t chunk = 0; chunk < chunks; ++chunk) body(context, chunk, worker);
+    current_worker = outer;
     return;
   }
   const int team = assemble(wanted);

@@ -1,0 +1,23 @@
+// Reports where and how the thread pool runs chunks.
+#include <sched.h>
+#include <unistd.h>
+
+#include <msops/kernel.h>
+
+struct Params { int64_t chunks, microseconds, status; };
+
+// Each chunk's row of the output gets: how often it ran, its worker, and its core.
+MSOPS_KERNEL(visit, const Params& p, const msops::Buffers& buffers) {
+  msops::parallel_for(p.chunks, [&](int64_t chunk, int worker) {
+    int64_t* row = buffers.output<int64_t>(0) + 3 * chunk;
+    if (p.microseconds) usleep(p.microseconds);
+    msops::parallel_for(2, [&](int64_t inner, int inner_worker) {
+      row[0] += inner == 1 && inner_worker == worker;
+    });
+    row[1] = worker;
+#ifdef __linux__
+    row[2] = sched_getcpu();
+#endif
+  });
+  return p.status;
+}
