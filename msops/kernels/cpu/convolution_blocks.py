@@ -60,6 +60,13 @@ def _phases(problem: Problem) -> tuple[Any, ...]:
     return np.array(rows, np.int64), len(rows)
 
 
+def _prefetches(problem: Problem, machine: Machine) -> bool:
+    """Whether the tensors outgrow the cores' own caches."""
+    source = math.prod(problem.source_size) * problem.source_channels
+    target = math.prod(problem.target_size) * problem.target_channels
+    return problem.batch * problem.groups * (source + target) > machine.kilobytes(2048)
+
+
 def _splits(count: int, size: int, tiles: int, tile_cycles: int) -> tuple[Shape, int]:
     """The struct Splits, and the shared memory that it needs."""
     return (count, size, tile_cycles), (count + (tiles > count * _TILES_IN_A_ROW)) * size
@@ -139,7 +146,7 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     tiles_inner = packed > max(4 * source, machine.kilobytes(512))
     params = (
         _tiling(problem, tile), staging.params(), (panel, groups, panels), _phases(problem), steps,
-        pitch, sums, in_place, tiles_inner, cycles // chunks(panels),
+        pitch, sums, in_place, tiles_inner, _prefetches(problem, machine), cycles // chunks(panels),
     )  # fmt: skip
     return Plan(
         "along_pixels" if along_pixels else "across_channels",
@@ -204,8 +211,8 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     size = machine.lines(problem.groups * all_panels * panel * problem.inputs * problem.taps)
     split_params, shared = _splits(splits, size, tiles, cycles // (tiles * blocks))
     params = (
-        _tiling(problem, tile), staging.params(), (panel, groups, panels), split_params, inputs,
-        staging.tap_offsets(problem.phases[0]), pitch, errors,
+        _tiling(problem, tile), staging.params(), (panel, groups, panels), _phases(problem), split_params, inputs,
+        staging.tap_offsets(problem.phases[0]), pitch, errors, _prefetches(problem, machine),
     )  # fmt: skip
     tables = machine.table(2 * inputs * problem.taps + math.prod(tile))
     return Plan(

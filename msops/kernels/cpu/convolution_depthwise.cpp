@@ -135,10 +135,6 @@ Tap* list_taps(const Depthwise& plan, const Phase& phase, const Region& source, 
   return taps;
 }
 
-// The lowest and the highest shift of some taps.
-inline int64_t lowest(const Taps& t) { return t.shift + min((t.count - 1) * t.shift_step, 0); }
-inline int64_t highest(const Taps& t) { return t.shift + max((t.count - 1) * t.shift_step, 0); }
-
 // Hands every position of a tile to the worker, in runs.
 template <class Worker>
 void walk(const Depthwise& plan, const Tile& tile, const Region& source, const View<A>& target,
@@ -148,9 +144,9 @@ void walk(const Depthwise& plan, const Tile& tile, const Region& source, const V
     if (size.pixels() == 0) continue;
     const View<A> cells = phase.cells_of(target);
     const Taps& row = phase.axis(kW);
-    const int64_t start = tile.origin[kW] * row.scale + lowest(row) - source.box.origin[kW];
+    const int64_t start = tile.origin[kW] * row.scale + row.lowest() - source.box.origin[kW];
     const Span whole = inside(start, row.scale, size[kW],
-                              max(source.box.size[kW] - (highest(row) - lowest(row)), 0));
+                              max(source.box.size[kW] - (row.highest() - row.lowest()), 0));
     const int64_t source_step = row.scale * source.view.stride[kW], target_step = cells.stride[kW];
     for (int64_t line = 0; line < size[kN] * size[kD] * size[kH]; ++line) {
       int64_t n = line;
@@ -196,18 +192,7 @@ struct Chunk {
     tile.origin[kC] = first;
     tile.size[kC] = first + 2 * plan.block > p.groups ? p.groups - first : plan.block;
     box = plan.phases.first->box_of(tile, p.target_size());
-    Tile under = tile;
-    for (int i = kD; i <= kW; ++i) {
-      int64_t begin = p.source_size()[i], end = 0;
-      for (const Phase& phase : plan.phases) {
-        const Taps& t = phase.axis(i);
-        if (t.count == 0) continue;
-        begin = min(begin, tile.origin[i] * t.scale + lowest(t));
-        end = max(end, (tile.origin[i] + tile.size[i] - 1) * t.scale + highest(t) + 1);
-      }
-      under.origin[i] = min(max(begin, 0), p.source_size()[i] - 1);
-      under.size[i] = max(min(end, p.source_size()[i]) - under.origin[i], 0);
-    }
+    const Tile under = box_under(plan.phases, p.source_size(), tile);
     A* const scratch = plan.memory.scratch(buffers, worker);
     source = open_box(p.source(buffers), under, plan.source_size ? scratch : nullptr);
     target_scratch = plan.target_size ? scratch + plan.source_size : nullptr;

@@ -17,9 +17,12 @@ struct Direct {
   int64_t sums_pitch, sums_size;
   int64_t in_place;      // Sums go straight to the target.
   int64_t tiles_inner;   // Neighbouring chunks share their weights, and not their staged tile.
+  int64_t prefetch;      // The tensors are too large to be in the cache already.
   int64_t chunk_cycles;
 
   int64_t panels() const { return ceil_div(problem.target_channels(), blocking.panel); }
+  int64_t panel_blocks() const { return ceil_div(panels(), blocking.panels); }
+  int64_t group_blocks() const { return ceil_div(problem.groups, blocking.groups); }
   int64_t panel_size() const { return phases.taps() * problem.source_channels() * blocking.panel; }
   Span steps_of(const Phase& phase) const {
     const int64_t channels = problem.source_channels();
@@ -57,54 +60,77 @@ bool pack_weights(const Direct& plan, const Buffers& buffers, A* packed) {
   return !alarm.raised();
 }
 
-// One chunk: a tile, with its windows staged, and a block of the target's channels.
-struct Chunk {
+// A tile, and a block of the target's channels.
+struct Place {
   Tile tile;
   Block block;
-  const A* windows;
+  int64_t key;  // Equal for places that stage the same cells.
+
+  Place(const Direct& plan, int64_t item) {
+    const Problem& p = plan.problem;
+    const int64_t keys = plan.tiling.count() * plan.group_blocks(), blocks = plan.panel_blocks();
+    key = plan.tiles_inner ? item % keys : item / blocks;
+    block.channels = block_of(plan.tiles_inner ? item / keys : item % blocks,
+                              plan.blocking.panels * plan.blocking.panel, p.target_channels());
+    block.groups = block_of(key % plan.group_blocks(), plan.blocking.groups, p.groups);
+    tile = plan.tiling[key / plan.group_blocks()];
+  }
+
+  Span sources(const Problem& p) const {
+    return {block.groups.first * p.source_channels(), block.groups.count * p.source_channels()};
+  }
+
+  Tile target_box(const Direct& plan) const {
+    const Tile box = plan.phases.first->box_of(tile, plan.problem.target_size());
+    return box.with(block.span(plan.problem.target_channels()));
+  }
+};
+
+// A place with its windows staged.
+struct Chunk : Place {
+  const A* staged;
   const A* packed;
   A* sums;
   int64_t* tables;
   View<T> target;
   Epilogue epilogue;
+  Upcoming& upcoming;
 
-  // Calls body(windows, weights, channel, count) for each panel. `channel` counts from the block.
-  template <class Body>
-  MSOPS_INLINE void each_panel(const Direct& plan, int64_t group, Span steps, Body body) const {
+  const A* windows(const Direct& plan, int64_t group) const {
+    return staged + group * plan.problem.source_channels() * plan.staging.advance[kC];
+  }
+
+  // Those of the block's first panel. The next panels follow at `panel_size`.
+  const A* weights(const Direct& plan, int64_t group, Span steps) const {
     const int64_t width = plan.blocking.panel;
     const int64_t panel = (block.groups.first + group) * plan.panels() + block.channels.first / width;
-    const A* weights = packed + panel * plan.panel_size() + steps.first * width;
-    const A* first = windows + group * plan.problem.source_channels() * plan.staging.advance[kC];
-    for (int64_t c = 0; c < block.channels.count; c += width, weights += plan.panel_size()) {
-      body(first, weights, group * block.channels.count + c, min(width, block.channels.count - c));
-    }
+    return packed + panel * plan.panel_size() + steps.first * width;
   }
 };
 
 void sum_across_channels(const Direct& plan, const Chunk& chunk) {
-  const Index target_size = plan.problem.target_size();
-  Tile box = plan.phases.first->box_of(chunk.tile, target_size);
-  box.origin[kC] = chunk.block.first(plan.problem.target_channels());
-  box.size[kC] = chunk.block.count();
+  const Tile box = chunk.target_box(plan);
   View<A> sums{chunk.sums, interleaved(box.size, plan.sums_pitch)};
   if (plan.in_place) {
     sums = {reinterpret_cast<A*>(chunk.target.from(box.origin).data), chunk.target.stride};
   }
   int64_t *rows = chunk.tables, *outs = rows + plan.tiling.tile.pixels();
+  const int64_t width = plan.blocking.panel, channels = chunk.block.channels.count;
   for (const Phase& phase : plan.phases) {
-    const Index size = phase.size_in(chunk.tile, target_size);
+    const Index size = phase.size_in(chunk.tile, plan.problem.target_size());
     if (size.pixels() == 0) continue;
     const View<A> cells = phase.cells_of(sums);
     list_pixels(rows, size, plan.staging.advance);
     list_pixels(outs, size, cells.stride);
     const Span steps = plan.steps_of(phase);
-    const int64_t width = plan.blocking.panel;
     for (int64_t group = 0; group < chunk.block.groups.count; ++group) {
-      chunk.each_panel(plan, group, steps, [&](auto windows, auto weights, auto channel, auto lanes) {
-        multiply<Table>({windows, {rows}, {plan.steps + steps.first}, size.pixels(), steps.count,
-                         weights, width, lanes, cells.data + channel, {outs}, false,
-                         next_weights(weights, steps.count, width)});
-      });
+      const A* weights = chunk.weights(plan, group, steps);
+      for (int64_t c = 0; c < channels; c += width, weights += plan.panel_size()) {
+        multiply<Table>({chunk.windows(plan, group), {rows}, {plan.steps + steps.first},
+                         size.pixels(), steps.count, weights, width, min(width, channels - c),
+                         cells.data + group * channels + c, {outs}, false,
+                         next_weights(weights, steps.count, width), chunk.upcoming});
+      }
     }
   }
   if (plan.in_place && chunk.epilogue.empty()) return;
@@ -152,12 +178,8 @@ MSOPS_NOINLINE void sum_planes(const Direct& plan, const Chunk& chunk, int64_t g
   for (int64_t j = vectors; j % kVectors; ++j) at[j] = at[j - 1];  // Summed twice, harmlessly.
   const int64_t block = steps_per_block(steps.count, kMostPlanarSteps), pitch = plan.sums_pitch;
   const int64_t panels = ceil_div(chunk.block.channels.count, Rows), size = plan.panel_size();
-  const int64_t first_panel =
-      (chunk.block.groups.first + group) * plan.panels() + chunk.block.channels.first / Rows;
-  const A* const weights = chunk.packed + first_panel * size + steps.first * Rows;
-  const A* const windows =
-      chunk.windows + group * plan.problem.source_channels() * plan.staging.advance[kC];
-  A* const sums = chunk.sums;
+  const A *weights = chunk.weights(plan, group, steps), *windows = chunk.windows(plan, group);
+  A* const sums = chunk.sums + group * chunk.block.channels.count * pitch;
   int64_t k = 0;
   do {
     const int64_t count = min(block, steps.count - k), *offsets = plan.steps + steps.first + k;
@@ -166,6 +188,7 @@ MSOPS_NOINLINE void sum_planes(const Direct& plan, const Chunk& chunk, int64_t g
         multiply_planes<Rows, kVectors>(windows, at + j, offsets, count,
                                         weights + panel * size + k * Rows,
                                         sums + panel * Rows * pitch, pitch, k > 0);
+        chunk.upcoming.advance(Rows * kVectors * count);
       }
     }
   } while ((k += block) < steps.count);
@@ -178,17 +201,31 @@ void sum_along_pixels(const Direct& plan, const Chunk& chunk) {
   View<const A> sums{chunk.sums, plan.staging.advance};
   sums.stride[kC] = plan.sums_pitch;
   for (const Phase& phase : plan.phases) {
-    Index size = phase.size_in(chunk.tile, target_size), origin = chunk.tile.origin;
+    const Index size = phase.size_in(chunk.tile, target_size);
     if (size.pixels() == 0) continue;
     const int64_t vectors = list_vectors(chunk.tables, size, sums.stride);
-    Chunk part = chunk;
     for (int64_t group = 0; group < chunk.block.groups.count; ++group) {
-      sum(plan, part, group, plan.steps_of(phase), vectors);
-      part.sums += chunk.block.channels.count * plan.sums_pitch;
+      sum(plan, chunk, group, plan.steps_of(phase), vectors);
     }
-    origin[kC] = chunk.block.first(plan.problem.target_channels());
-    size[kC] = chunk.block.count();
-    emit(phase.cells_of(chunk.target), origin, sums, size, chunk.epilogue);
+    const Tile box =
+        Tile{chunk.tile.origin, size}.with(chunk.block.span(plan.problem.target_channels()));
+    emit(phase.cells_of(chunk.target), box.origin, sums, box.size, chunk.epilogue);
+  }
+}
+
+// What a worker will most likely touch once the sums of `here` are done.
+void look_ahead(const Direct& plan, const Buffers& buffers, const Place& here, const Place& next,
+                Upcoming& upcoming) {
+  const Problem& p = plan.problem;
+  const Tile target = (plan.in_place ? next : here).target_box(plan);
+  if (next.key != here.key) {
+    const Tile source = box_under(plan.phases, p.source_size(), next.tile.with(next.sources(p)));
+    upcoming.add(p.source(buffers).from(source.origin), source.size);
+  }
+  const View<T> box = p.target(buffers).from(target.origin);
+  upcoming.add(box, target.size);
+  if (const T* residual = p.epilogue(buffers).residual) {
+    upcoming.add({residual + dot(target.origin, box.stride), box.stride}, target.size);
   }
 }
 
@@ -199,28 +236,22 @@ int convolve(const Direct& plan, const Buffers& buffers, void (*sum)(const Direc
   if (plan.memory.must_pack()) *packed = pack_weights(plan, buffers, packed + kLine);
   if (plan.memory.pack_only) return 0;
 
-  const Blocking& blocking = plan.blocking;
-  const int64_t panel_blocks = ceil_div(plan.panels(), blocking.panels);
-  const int64_t group_blocks = ceil_div(p.groups, blocking.groups);
-  const int64_t staged_tiles = plan.tiling.count() * group_blocks;
+  const int64_t chunks = plan.tiling.count() * plan.group_blocks() * plan.panel_blocks();
   forget_tiles(plan.memory, buffers);
-  parallel_items(staged_tiles * panel_blocks, plan.chunk_cycles, [&](int64_t item, int worker) {
-    const int64_t key = plan.tiles_inner ? item % staged_tiles : item / panel_blocks;
-    Block block;
-    block.channels = block_of(plan.tiles_inner ? item / staged_tiles : item % panel_blocks,
-                              blocking.panels * blocking.panel, p.target_channels());
-    int64_t index = key;
-    block.groups = block_of(take_digit(index, group_blocks), blocking.groups, p.groups);
-    const Tile tile = plan.tiling[index];
-    const Span channels{block.groups.first * p.source_channels(),
-                        block.groups.count * p.source_channels()};
+  parallel_items(chunks, plan.chunk_cycles, [&](int64_t item, int worker) {
+    const Place place(plan, item);
+    Upcoming upcoming(place.tile.size.pixels() * plan.phases.taps() * place.sources(p).count *
+                      place.block.channels.count / L);
+    if (plan.prefetch) {
+      look_ahead(plan, buffers, place, Place(plan, min(item + 1, chunks - 1)), upcoming);
+    }
     A* const scratch = plan.memory.scratch(buffers, worker);
     A* const sums = scratch + kHeldSize + plan.staging.size;
-    const A* windows =
-        stage(plan.staging, p.source(buffers), p.source_size(), tile, channels, key, scratch);
-    sum(plan, {tile, block, windows, packed + kLine, sums,
+    const A* staged = stage(plan.staging, p.source(buffers), p.source_size(), place.tile,
+                            place.sources(p), place.key, scratch);
+    sum(plan, {place, staged, packed + kLine, sums,
                reinterpret_cast<int64_t*>(sums + plan.sums_size), p.target(buffers),
-               p.epilogue(buffers)});
+               p.epilogue(buffers), upcoming});
   });
   if (!*packed) recompute_nans(p, buffers);  // Such weights met the zeros of the padding.
   return 0;

@@ -13,10 +13,12 @@ struct Filter {
   Tiling tiling;
   Staging staging;
   Blocking blocking;
+  Phases phases;
   Splits splits;
   int64_t inputs_block;  // The channels of x that a chunk takes from each group.
   const int64_t* taps;   // Their offsets in a window.
   int64_t errors_pitch, errors_size;
+  int64_t prefetch;      // The tensors are too large to be in the cache already.
 
   int64_t panels() const { return ceil_div(problem.outputs, blocking.panel); }
   int64_t cells() const { return problem.inputs * problem.taps(); }  // In one filter.
@@ -35,6 +37,7 @@ struct Chunk {
   int64_t* pixels;
   A* partial;
   bool add;
+  Upcoming& upcoming;
 
   // Calls body(windows, channel, count, sums) for each panel. `channel` counts from the block.
   template <class Body>
@@ -58,7 +61,7 @@ void sum_across_channels(const Filter& plan, const Chunk& chunk) {
   chunk.each_panel(plan, [&](const A* windows, int64_t channel, int64_t lanes, A* sums) {
     multiply<Table>({windows, {chunk.cells}, {chunk.pixels}, chunk.cell_count, size.pixels(),
                      chunk.errors + channel, plan.errors_pitch, lanes, sums, {chunk.outs},
-                     chunk.add, {}});
+                     chunk.add, {}, chunk.upcoming});
   });
 }
 
@@ -80,6 +83,7 @@ MSOPS_NOINLINE void dot_planes(const Chunk& chunk, const A* windows, const A* er
           sums, [&](int i) MSOPS_INLINE_LAMBDA { return load(errors + i * pitch + at); },
           [&](int j) MSOPS_INLINE_LAMBDA { return load(cells[j] + at); });
     }
+    chunk.upcoming.advance(Rows * count * vectors);
     A dots[kCells][Rows];
     each_sum<Rows, kCells>([&](int i, int j) MSOPS_INLINE_LAMBDA {
       dots[j][i] = reduce_add(sums[i][j]);
@@ -150,14 +154,21 @@ int correlate(const Filter& plan, const Buffers& buffers, void (*sum)(const Filt
     const int64_t key = tile_index * x_blocks + index;
     const Span inputs = block_of(take_digit(index, input_blocks), plan.inputs_block, p.inputs);
     block.groups = block_of(index, blocking.groups, p.groups);
-    Tile tile = plan.tiling[tile_index];
+    const Span sources = Block{block.groups, inputs}.span(p.inputs);
     A* const scratch = plan.memory.scratch(buffers, worker);
-    const Block x_block{block.groups, inputs};
-    const A* windows = stage(plan.staging, p.source(buffers), p.x_size(), tile,
-                             {x_block.first(p.inputs), x_block.count()}, key, scratch);
+    Tile tile = plan.tiling[tile_index];
+    const A* windows = stage(plan.staging, p.source(buffers), p.x_size(), tile, sources, key, scratch);
+    tile = tile.with(block.span(p.outputs));
+
+    Upcoming upcoming(tile.size.pixels() * p.taps() * inputs.count * tile.size[kC] / L);
+    if (plan.prefetch && tile_index + 1 < plan.tiling.count()) {
+      const Tile next = plan.tiling[tile_index + 1].with(block.span(p.outputs));
+      const Tile under = box_under(plan.phases, p.x_size(), next.with(sources));
+      upcoming.add(p.source(buffers).from(under.origin), under.size);
+      upcoming.add(p.errors(buffers).from(next.origin), next.size);
+    }
 
     // What a box of errors leaves untouched must be zero, so one of another size starts afresh.
-    tile.origin[kC] = block.first(p.outputs), tile.size[kC] = block.count();
     Index& held_size = *reinterpret_cast<Index*>(scratch + kHeldSize + plan.staging.size);
     A* const errors = scratch + kHeldSize + plan.staging.size + kLine;
     if (__builtin_memcmp(&held_size, &tile.size, sizeof(Index))) clear(errors, plan.errors_size);
@@ -167,7 +178,7 @@ int correlate(const Filter& plan, const Buffers& buffers, void (*sum)(const Filt
     int64_t* const cells = reinterpret_cast<int64_t*>(errors + plan.errors_size);
     if (!add) list_cells(plan, inputs, cells, cells + count);
     sum(plan, {tile, block, p.errors(buffers).from(tile.origin), windows, errors, count, cells,
-               cells + count, cells + 2 * count, partial, add});
+               cells + count, cells + 2 * count, partial, add, upcoming});
   };
   write_filters(plan, buffers,
                 sum_tiles(plan.splits, x_blocks * panel_blocks, plan.tiling.count(),

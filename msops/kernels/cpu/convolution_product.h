@@ -6,6 +6,7 @@
 // tables swapped it is the filter gradient.
 #pragma once
 
+#include "convolution_prefetch.h"
 #include "convolution_problem.h"
 
 namespace {
@@ -48,7 +49,16 @@ struct Product {
   Offsets outs;
   bool add;  // To what c holds.
   Ahead ahead;
+  Upcoming& upcoming;
 };
+
+// Keeps GCC from loading a vector again for each multiply that uses it.
+MSOPS_INLINE V in_register(V v) {
+#if defined(MSOPS_AVX2) && !defined(__clang__)
+  if constexpr (sizeof(V) <= detail::kHardwareBytes) asm("" : "+v"(v));
+#endif
+  return v;
+}
 
 // sums[i][j] += scalar(i) * vector(j), with the shorter side held in registers.
 template <int Rows, int Vectors, class Scalar, class Vector>
@@ -57,10 +67,11 @@ MSOPS_INLINE void add_outer_product(V (&sums)[Rows][Vectors], Scalar scalar, Vec
   constexpr int kHeld = kHoldsRows ? Rows : Vectors;
   V held[kHeld];
   MSOPS_UNROLL
-  for (int i = 0; i < kHeld; ++i) held[i] = kHoldsRows ? scalar(i) : vector(i);
+  for (int i = 0; i < kHeld; ++i) held[i] = in_register(kHoldsRows ? scalar(i) : vector(i));
   MSOPS_UNROLL
   for (int j = 0; j < Rows + Vectors - kHeld; ++j) {
-    const V passing = kHoldsRows ? vector(j) : scalar(j);
+    V passing = kHoldsRows ? vector(j) : scalar(j);
+    if constexpr (kHeld > 1) passing = in_register(passing);
     MSOPS_UNROLL
     for (int i = 0; i < kHeld; ++i) {
       V& sum = kHoldsRows ? sums[i][j] : sums[j][i];
@@ -150,6 +161,7 @@ MSOPS_NOINLINE void multiply(const Product<Offsets>& p) {
       const bool tall = tile < tall_tiles;
       (tall ? tall_tile : short_tile)(p, row, steps, ahead, pace);
       row += rows + tall;
+      p.upcoming.advance((rows + tall) * vectors * steps.count);
     }
   } while ((first += block) < p.step_count);
 }

@@ -5,7 +5,15 @@
 
 namespace {
 
-struct Tile { Index origin, size; };
+struct Tile {
+  Index origin, size;
+
+  Tile with(Span channels) const {
+    Tile tile = *this;
+    tile.origin[kC] = channels.first, tile.size[kC] = channels.count;
+    return tile;
+  }
+};
 
 struct Tiling {
   Index positions, tile;  // Their channels are not used.
@@ -29,7 +37,11 @@ struct Tiling {
 
 // Along one axis: the filter cells first, first + step, ... read the source at
 // position * scale + shift, + shift_step, ... for the target cell position * spread + residue.
-struct Taps { int64_t first, step, count, scale, shift, shift_step, spread, residue; };
+struct Taps {
+  int64_t first, step, count, scale, shift, shift_step, spread, residue;
+  int64_t lowest() const { return shift + min((count - 1) * shift_step, 0); }
+  int64_t highest() const { return shift + max((count - 1) * shift_step, 0); }
+};
 
 // A strided input gradient is one dense convolution for each residue of the target's cells.
 // The other passes have a single phase.
@@ -149,6 +161,22 @@ inline const A* stage(const Staging& staging, const View<const T>& source,
   return staged;
 }
 
+// The real source cells that the windows of a tile span.
+inline Tile box_under(const Phases& phases, const Index& source_size, Tile tile) {
+  for (int i = kD; i <= kW; ++i) {
+    int64_t begin = source_size[i], end = 0;
+    for (const Phase& phase : phases) {
+      const Taps& t = phase.axis(i);
+      if (t.count == 0) continue;
+      begin = min(begin, tile.origin[i] * t.scale + t.lowest());
+      end = max(end, (tile.origin[i] + tile.size[i] - 1) * t.scale + t.highest() + 1);
+    }
+    tile.origin[i] = min(max(begin, 0), source_size[i] - 1);
+    tile.size[i] = max(min(end, source_size[i]) - tile.origin[i], 0);
+  }
+  return tile;
+}
+
 // Lists the offset of each pixel of a box, in row-major order.
 inline void list_pixels(int64_t* offsets, const Index& size, const Index& stride) {
   for (int64_t n = 0; n < size[kN]; ++n) {
@@ -184,8 +212,9 @@ struct Blocking {
 
 struct Block {
   Span groups, channels;  // The channels are those of each group. Several groups have them all.
-  int64_t first(int64_t per_group) const { return groups.first * per_group + channels.first; }
-  int64_t count() const { return groups.count * channels.count; }
+  Span span(int64_t per_group) const {
+    return {groups.first * per_group + channels.first, groups.count * channels.count};
+  }
 };
 
 }  // namespace

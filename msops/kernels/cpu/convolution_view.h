@@ -14,6 +14,7 @@ using V = Vec<A>;
 constexpr int L = kLanes<T>;
 
 enum Dimension { kN, kD, kH, kW, kC };
+constexpr int kOrders[2][5] = {{kN, kC, kD, kH, kW}, {kN, kD, kH, kW, kC}};  // Planar, interleaved.
 
 // A position, a size or strides.
 struct Index {
@@ -163,7 +164,12 @@ template <class To, class From, class Finish>
 MSOPS_NOINLINE void copy_cells(To* target, const From* source, const Nest& nest, Finish finish) {
   const Loop row = nest.loops[4];
   nest.each_row([=](int64_t to, int64_t from, int64_t channel) MSOPS_INLINE_LAMBDA {
-    for (int64_t left = row.count; left > 0; --left) {
+    int64_t left = row.count;
+    for (; finish.empty() && left >= 4; left -= 4) {
+      MSOPS_UNROLL
+      for (int i = 0; i < 4; ++i, to += row.to, from += row.from) target[to] = To(A(source[from]));
+    }
+    for (; left > 0; --left) {
       target[to] = To(finish.apply(A(source[from]), to, channel));
       to += row.to, from += row.from, channel += row.channel;
     }
@@ -240,7 +246,6 @@ MSOPS_NOINLINE void copy_box(const View<To>& target, const View<const From>& sou
       return copy_transposed(target.data, source.data, pixels, loop(kC), finish);
     }
   }
-  constexpr int kOrders[2][5] = {{kN, kC, kD, kH, kW}, {kN, kD, kH, kW, kC}};
   Nest nest;
   for (int axis : kOrders[to_interleaved && (from_interleaved || size[kC] >= L)]) {
     nest.push(loop(axis));

@@ -226,6 +226,7 @@ void transform_filters(const Winograd& plan, const Buffers& buffers, A* packed) 
 // One point of a batch, for some target channels. `targets` starts at the first of them.
 void multiply_point(const Winograd& plan, const A* packed, int point, int64_t tiles, Span channels,
                     Points sources, Points targets) {
+  Upcoming upcoming(1);
   for (int64_t c = 0; c < channels.count; c += kPanel) {
     const A* const filters = packed + plan.filter_at(point, channels.first + c);
     Ahead ahead = next_weights(filters, plan.steps(), kPanel);
@@ -235,7 +236,7 @@ void multiply_point(const Winograd& plan, const A* packed, int point, int64_t ti
     multiply<Linear>({sources.data + point * sources.pitch.point, {sources.pitch.tile}, {1}, tiles,
                       plan.steps(), filters, kPanel, min(kPanel, channels.count - c),
                       targets.data + point * targets.pitch.point + c, {targets.pitch.tile}, false,
-                      ahead});
+                      ahead, upcoming});
   }
 }
 
@@ -344,12 +345,13 @@ void correlate(const Winograd& plan, const Buffers& buffers, Alarm& alarm) {
     });
     parallel_for(kPoints * blocks, [&](int64_t chunk, int) {
       const int64_t point = chunk / blocks;
+      Upcoming upcoming(1);
       const Span part = block_of(chunk % blocks, plan.columns, p.outputs);
       for (int64_t c = part.first; c < part.end(); c += kPanel) {
         multiply<Linear>({sources.data + point * plan.source.point, {1}, {plan.source.tile},
                           plan.steps(), batch.count, errors.data + point * plan.target.point + c,
                           plan.target.tile, min(kPanel, part.end() - c),
-                          sums + plan.filter_at(point, c), {kPanel}, index > 0, {}});
+                          sums + plan.filter_at(point, c), {kPanel}, index > 0, {}, upcoming});
       }
     });
   }
