@@ -10,7 +10,7 @@ from msops.infer.convolution import CONV, CONV_FILTER_GRAD, CONV_INPUT_GRAD
 from msops.kernels import memory
 from msops.kernels.cpu.convolution_blocks import Plan
 from msops.kernels.cpu.convolution_plan import plan_convolution
-from msops.kernels.cpu.convolution_problem import problem_of
+from msops.kernels.cpu.convolution_problem import Pass, problem_of
 from msops.kernels.cpu.convolution_tiles import Machine
 from msops.kernels.cpu.kernel import CpuKernel
 from msops.kernels.registry import register_kernel
@@ -33,7 +33,7 @@ class ConvolutionKernel(CpuKernel):
 
     def freeze(self, inputs: Sequence[Array | None]) -> None:
         weight, plan = inputs[1], plan_convolution(self.problem, self.machine, frozen=True)
-        if weight is None or not plan.packed:
+        if weight is None or not plan.packed or self.problem.which == Pass.FILTER_GRAD:
             return
         packed = memory.aligned_bytes(plan.packed * self.machine.itemsize)
         self._follow(plan, packed, pack_only=True)

@@ -193,7 +193,13 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     splits = ceil_div(wanted, blocks)
     channels = groups * min(panels * panel, problem.outputs)
     fewest = 16 * machine.lanes if along_pixels else 48
-    pixels = min(4096, machine.kilobytes(96) // channels) if along_pixels else 256
+    pixels = (
+        min(4096, machine.kilobytes(96) // channels)
+        if along_pixels
+        else 128
+        if problem.channels_last
+        else 256
+    )
     pixels = max(min(pixels, math.prod(problem.positions) // splits), fewest)
     tile = shrink_tile(problem, pixels, fewest, machine.kilobytes(128) // (groups * inputs))
     tiles = tile_count(problem.positions, tile)
@@ -268,36 +274,39 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> Plan:
     return plan._replace(scratch=scratch, packed=weights, chunks=tiles * blocks)
 
 
+def _winograd_axes(problem: Problem) -> list[tuple[int, int]]:
+    """For the height and the width: the residues modulo the dilation, and the tiles of each."""
+    return [
+        (min(axis.dilation, size), ceil_div(size, 4 * axis.dilation))
+        for axis, size in zip(problem.axes[1:], problem.target_size[1:], strict=True)
+    ]
+
+
 def winograd_tiles(problem: Problem) -> int:
-    batch, depth, height, width = problem.positions
-    return batch * depth * ceil_div(height, 4) * ceil_div(width, 4)
+    return math.prod(problem.positions[:2]) * math.prod(map(math.prod, _winograd_axes(problem)))
 
 
 def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
     tiles, targets = winograd_tiles(problem), problem.target_channels
     depth, depth_pitch = problem.axes[0].kernel, round_up(problem.source_channels, machine.lanes)
     steps = (depth - 1) * depth_pitch + problem.source_channels
-    filters = 36 * (round_up(targets, machine.panel) * steps + machine.line)
+    filters = machine.odd_lines(round_up(targets, machine.panel) * steps)
     source_tile, target_tile = machine.odd_lines(depth * depth_pitch), machine.odd_lines(targets)
-    summing = problem.which == Pass.FILTER_GRAD
-    fused = not summing and filters <= machine.kilobytes(2560) and tiles >= 16 * 24
+    fused = problem.which != Pass.FILTER_GRAD and 36 * filters <= machine.kilobytes(2560)
+    fused &= tiles >= 16 * 24
     batch = 24 if fused else even_block(tiles, 144)
     source, target = machine.odd_lines(batch * source_tile), machine.odd_lines(batch * target_tile)
-    columns = even_block(targets, min(128, ceil_div(targets, 2)), machine.panel)
-    scratch, shared, chunks = _STRIP_SIZE, 36 * (source + target), 36 * ceil_div(targets, columns)
+    block = even_block(targets, min(128, ceil_div(targets, 2)), machine.panel)
+    scratch, shared, chunks = _STRIP_SIZE, 36 * (source + target), 36 * ceil_div(targets, block)
     if fused:
         source = target = max(source, target)
         scratch, shared, chunks = scratch + 37 * source, 0, ceil_div(tiles, batch)
-    params = (batch, fused, columns, (source, source_tile), (target, target_tile), depth_pitch)
-    return Plan(
-        "winograd",
-        "convolution_winograd.cpp",
-        params,
-        scratch=scratch,
-        shared=shared + filters * summing,
-        packed=filters * (not summing),
-        chunks=chunks,
-    )
+    params = (
+        _winograd_axes(problem), tiles, batch, fused, block, (source, source_tile),
+        (target, target_tile), depth_pitch, filters,
+    )  # fmt: skip
+    packed = problem.groups * 36 * filters
+    return Plan("winograd", "convolution_winograd.cpp", params, scratch, shared, packed, chunks)
 
 
 PLANNERS = {

@@ -39,9 +39,8 @@ def estimate_cycles(problem: Problem, machine: Machine, frozen: bool) -> dict[st
 
 def _suits_winograd(problem: Problem) -> bool:
     return (
-        problem.groups == 1
-        and min(problem.inputs, problem.outputs) >= _WINOGRAD_CHANNELS
-        and all(axis.stride == axis.dilation == 1 for axis in problem.axes)
+        min(problem.inputs, problem.outputs) >= _WINOGRAD_CHANNELS
+        and all(axis.stride == 1 for axis in problem.axes)
         and all(axis.kernel == 3 for axis in problem.axes[1:])
     )
 
@@ -114,6 +113,7 @@ def _winograd(problem: Problem, machine: Machine, frozen: bool) -> float:
     steps, targets = problem.axes[0].kernel * problem.source_channels, problem.target_channels
     vectors = ceil_div(targets, machine.lanes)
     cycles = tiles * (36 * steps * vectors * 0.6 + 250 * (steps / machine.lanes + vectors))
-    if not problem.channels_last:
-        cycles += _both_moving(problem, machine)
-    return cycles + _streaming(36 * steps * targets, machine, frozen)
+    if not problem.channels_last and problem.axes[2].dilation > 1:
+        cycles += tiles * 30 * (steps + targets)  # Cells are moved one by one.
+    cycles = problem.groups * (cycles + _streaming(36 * steps * targets, machine, frozen))
+    return cycles + (0 if problem.channels_last else _both_moving(problem, machine))

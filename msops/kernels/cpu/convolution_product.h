@@ -20,7 +20,7 @@ constexpr int kPanel = kMostVectors * L;
 constexpr int most_rows(int vectors) { return min(8, kSums / vectors); }
 
 // A block of steps is summed from zero, which keeps long sums accurate and its part of b in L1.
-constexpr int64_t kMostSteps = kPanel * sizeof(A) > 64 ? 144 : 288;
+constexpr int64_t kMostSteps = kPanel * sizeof(A) > 64 ? 160 : 288;
 
 struct Table {
   const int64_t* offsets;
