@@ -1,0 +1,77 @@
+"""The host's side of sliding.cuh, which the pooling and convolution kernels share."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msops.common.dtype import DType, int32, int64
+from msops.infer.geometry import Axis, Window
+from msops.kernels.gpu.kernel import divider, record
+
+PACK_BYTES = 16
+
+# Below this, the sum of any two offsets or coordinates fits in 32 bits too.
+_INT32_LIMIT = 1 << 30
+
+
+class Grid(NamedTuple):
+    """The sizes of a `Grid`, which numbers sites in row-major order."""
+
+    outer: int = 1
+    d: int = 1
+    h: int = 1
+    w: int = 1
+    inner: int = 1
+
+    @property
+    def size(self) -> int:
+        return math.prod(self)
+
+    def record(self, index: DType = int32) -> np.void:
+        return record(numbers(index, self.size), *(divider(size, index) for size in self[1:]))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def pack_size(dtype: DType) -> int:
+    """The elements in one 128-bit load."""
+    return PACK_BYTES // dtype.itemsize
+
+
+def numbers(index: DType, *values: int) -> Any:
+    """Consecutive fields of a struct."""
+    return np.array(values, index.numpy)
+
+
+def axis_record(axis: Axis, index: DType) -> np.void:
+    return record(numbers(index, *axis), divider(axis.stride, index), divider(axis.dilation, index))
+
+
+def array_grid(batch: int, channels: int, spatial: tuple[int, ...], channels_last: bool) -> Grid:
+    """The sites of a contiguous array with three spatial axes."""
+    d, h, w = spatial
+    return Grid(batch, d, h, w, channels) if channels_last else Grid(batch * channels, d, h, w)
+
+
+def input_grid(window: Window) -> Grid:
+    size = tuple(axis.input for axis in window.axes)
+    return array_grid(window.batch, window.channels, size, window.channels_last)
+
+
+def output_grid(window: Window) -> Grid:
+    return array_grid(window.batch, window.channels, window.output_size, window.channels_last)
+
+
+def offset_type(window: Window, channels: int, *other_sizes: int) -> DType:
+    """int32 if it holds every offset that the window's taps can form, those in padding too."""
+    reach = math.prod(
+        max(a.input + a.start + a.end, (a.output - 1) * a.stride + a.extent, a.stride, a.dilation)
+        for a in window.axes
+    )
+    largest = max(((window.batch + 1) * channels * reach, *other_sizes))
+    return int32 if largest < _INT32_LIMIT else int64
