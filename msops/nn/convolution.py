@@ -42,7 +42,7 @@ class _Conv(Cell):
         dtype: DType,
     ) -> None:
         super().__init__()
-        check = WindowValidator(self._label, self._rank)
+        check = WindowValidator(self._label, self._rank, repeats=True)
         self.in_channels = check.check_int("in_channels", in_channels, 1)
         self.out_channels = check.check_int("out_channels", out_channels, 1)
         self.kernel_size = check.sizes("kernel_size", kernel_size)

@@ -66,7 +66,7 @@ def conv_op(
     data_format: Any,
 ) -> OpSpec:
     """The operator behind a convolution function or layer. The weight gives the filter's shape."""
-    check = WindowValidator(label, rank)
+    check = WindowValidator(label, rank, repeats=True)
     attrs = {
         "out_channel": None,
         "kernel_size": None,

@@ -134,7 +134,7 @@ def max_pool_op(
     clamp: Any,
 ) -> OpSpec:
     """The operator behind a max pooling function or layer."""
-    check = WindowValidator(label, rank)
+    check = WindowValidator(label, rank, repeats=True)
     options = {"dilation": dilation, "ceil_mode": ceil_mode}
     window = _function_window(check, kernel_size, stride, pad_mode, padding, data_format, **options)
     winners = "plane_index" if check.check_bool("return_indices", return_indices) else None
@@ -145,7 +145,7 @@ def max_pool_op(
 @cached_op
 def max_pool2d_grad_op(kernel_size: Any, stride: Any, padding: Any, data_format: Any) -> OpSpec:
     """The operator behind `max_pool2d_grad`, but for its shapes."""
-    check = WindowValidator("max_pool2d_grad", 2)
+    check = WindowValidator("max_pool2d_grad", 2, repeats=True)
     window = _function_window(check, kernel_size, stride, "pad", padding, data_format)
     return OpSpec("MaxPoolGrad", max_attrs(window, "search"), check.operator)
 
@@ -164,7 +164,7 @@ def avg_pool_op(
     data_format: Any,
 ) -> OpSpec:
     """The operator behind an average pooling function or layer."""
-    check = WindowValidator(label, rank)
+    check = WindowValidator(label, rank, repeats=True)
     window = _function_window(
         check, kernel_size, stride, pad_mode, padding, data_format, ceil_mode=ceil_mode
     )

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from msops.common.dim import Dim
+from msops.common.errors import ShapeError
 from msops.common.spec import OpSpec, Shape
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator, is_int
@@ -24,30 +25,37 @@ FORMATS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 PAD_MODES = ("valid", "same", "pad")
 
 
-class SizeTypeError(TypeError, ValueError):
-    """A size is not an int. MindSpore's operators disagree on which of the two that raises."""
+class ArgumentError(TypeError, ValueError):
+    """An argument of the wrong type, where MindSpore's operators disagree on what that raises."""
 
 
 class WindowValidator(Validator):
-    """Checks the arguments of a window over `rank` spatial axes."""
+    """Checks the arguments of a window over `rank` spatial axes.
 
-    __slots__ = ("rank",)
+    With `repeats`, a tuple of one size stands for every axis, as it does in functions and layers.
+    """
 
-    def __init__(self, operator: str, rank: int) -> None:
+    __slots__ = ("rank", "repeats")
+
+    def __init__(self, operator: str, rank: int, *, repeats: bool = False) -> None:
         super().__init__(operator)
-        self.rank = rank
+        self.rank, self.repeats = rank, repeats
 
     def sizes(self, name: str, value: Any, *, full: bool = False) -> Shape:
         """One positive int for each axis. `full` admits the form with (1, 1) for N and C first."""
-        sizes = tuple(value) if isinstance(value, tuple | list) else (value,)
+        is_sequence = isinstance(value, tuple | list)
+        sizes = tuple(value) if is_sequence else (value,)
         all_ints = all(map(is_int, sizes))
         if all_ints and full and len(sizes) == self.rank + 2 and sizes[:2] == (1, 1):
             sizes = sizes[2:]
-        if len(sizes) == 1:
+        if len(sizes) == 1 and (self.repeats or not is_sequence):
             sizes *= self.rank
         if not all_ints or len(sizes) != self.rank or not all(0 < n <= MAX_EXTENT for n in sizes):
             allowed = f"an int from 1 to {MAX_EXTENT}, or a tuple of {self.rank} of them"
-            self.fail(name, allowed, repr(value), ValueError if all_ints else SizeTypeError)
+            error = ValueError if all_ints else ArgumentError if is_sequence else TypeError
+            if self.operator in ("AvgPool", "AvgPoolGrad"):  # MindSpore checks these two in C++.
+                error = ShapeError if all_ints else ArgumentError
+            self.fail(name, allowed, repr(value), error)
         return tuple(map(int, sizes))
 
     def pads(self, name: str, value: Any) -> Pads:
@@ -84,7 +92,10 @@ class WindowValidator(Validator):
         return {"pad_mode": mode, "pads": pads}
 
     def layout(self, data_format: Any) -> str:
-        return self.check_choice("data_format", data_format, FORMATS[self.rank])
+        formats = FORMATS[self.rank]
+        if not isinstance(data_format, str):
+            self.fail("data_format", f"one of {formats}", repr(data_format), ArgumentError)
+        return self.check_choice("data_format", data_format, formats)
 
 
 def shape_argument(op: OpSpec, name: str, value: Any) -> Shape:

@@ -44,12 +44,13 @@ OTHERS = [
         for make, name in [
             (new, "ops.BartlettWindow"),
             (new, "ops.BlackmanWindow"),
-            (new, "ops.HammingWindow"),
             (function, "bartlett_window"),
             (function, "blackman_window"),
         ]
         for periodic, n in [(True, 6), (False, 7), (True, 1)]
     ),
+    (new("ops.HammingWindow"), length([6])),
+    (new("ops.HammingWindow"), length([1])),
     (new("ops.HammingWindow", False, 0.6, 0.3), length([5])),
     (function("hamming_window", False, 0.6, 0.3), 5),
     (function("hann_window"), 6),

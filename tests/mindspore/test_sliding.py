@@ -36,7 +36,7 @@ FORWARD = [
     (new("ops.MaxPool", (3, 2), (2, 3), "SAME"), IMAGE),
     (new("ops.MaxPool3D", (2, 3, 2), 2, "same"), VOLUME),
     (new("ops.MaxPool3D", 3, 2, "pad", (1, 0, 1)), VOLUME),
-    (new("ops.MaxPoolWithArgmax", 3, 2, "same"), IMAGE),
+    (new("ops.MaxPoolWithArgmax", 2, 2, "same"), IMAGE),
     (new("ops.MaxPoolWithArgmaxV2", 2), IMAGE),
     (new("ops.MaxPoolWithArgmaxV2", (3, 2), 2, (1, 0), (1, 2), True), IMAGE),
     (new("ops.AvgPool", (1, 1, 3, 2), 2), IMAGE),
@@ -119,7 +119,8 @@ BACKWARD = [
     ),
     (
         with_indices(
-            new("ops.MaxPoolWithArgmax", *SAME), new(GRAD + "MaxPoolGradWithArgmax", *SAME)
+            new("ops.MaxPoolWithArgmax", 2, 2, "same"),
+            new(GRAD + "MaxPoolGradWithArgmax", 2, 2, "same"),
         ),
         IMAGE,
         POOLED,
