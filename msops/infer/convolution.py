@@ -18,6 +18,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from msops.common.dtype import FLOATS, DType
+from msops.common.errors import ShapeError
 from msops.common.spec import UNKNOWN, OpSpec, Shape, Specs, TensorSpec
 from msops.common.validator import Validator
 from msops.infer.geometry import Window, is_channels_last, join_shape, split_shape, window_over
@@ -78,6 +79,7 @@ def _convolution(op: OpSpec, x: Shape, weight: Shape) -> Convolution:
             "x",
             f"of {per_group * groups} channels ({groups} groups of the weight's {per_group})",
             f"{channels} in {attrs['data_format']} shape {x}",
+            ShapeError,
         )
     return Convolution(window_over(op, x, kernel_size), out_channels, groups)
 
