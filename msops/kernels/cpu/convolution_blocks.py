@@ -217,8 +217,9 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     size = machine.lines(problem.groups * all_panels * panel * problem.inputs * problem.taps)
     split_params, shared = _splits(splits, size, tiles, cycles // (tiles * blocks))
     params = (
-        _tiling(problem, tile), staging.params(), (panel, groups, panels), _phases(problem), split_params, inputs,
-        staging.tap_offsets(problem.phases[0]), pitch, errors, _prefetches(problem, machine),
+        _tiling(problem, tile), staging.params(), (panel, groups, panels), _phases(problem),
+        split_params, inputs, staging.tap_offsets(problem.phases[0]), pitch, errors,
+        _prefetches(problem, machine),
     )  # fmt: skip
     tables = machine.table(2 * inputs * problem.taps + math.prod(tile))
     return Plan(
@@ -301,9 +302,13 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
     if fused:
         source = target = max(source, target)
         scratch, shared, chunks = scratch + 37 * source, 0, ceil_div(tiles, batch)
+    each_tile, each_step = np.arange(batch, dtype=np.int64), np.arange(steps, dtype=np.int64)
+    tables = (each_tile * source_tile, each_step, each_tile * target_tile)
+    if problem.which == Pass.FILTER_GRAD:
+        tables = (each_step, each_tile * source_tile, each_step * machine.panel)
     params = (
         _winograd_axes(problem), tiles, batch, fused, block, (source, source_tile),
-        (target, target_tile), depth_pitch, filters,
+        (target, target_tile), depth_pitch, filters, tables,
     )  # fmt: skip
     packed = problem.groups * 36 * filters
     return Plan("winograd", "convolution_winograd.cpp", params, scratch, shared, packed, chunks)

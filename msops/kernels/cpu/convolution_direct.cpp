@@ -126,9 +126,9 @@ void sum_across_channels(const Direct& plan, const Chunk& chunk) {
     for (int64_t group = 0; group < chunk.block.groups.count; ++group) {
       const A* weights = chunk.weights(plan, group, steps);
       for (int64_t c = 0; c < channels; c += width, weights += plan.panel_size()) {
-        multiply<Table>({chunk.windows(plan, group), {rows}, {plan.steps + steps.first},
+        multiply({chunk.windows(plan, group), rows, plan.steps + steps.first,
                          size.pixels(), steps.count, weights, width, min(width, channels - c),
-                         cells.data + group * channels + c, {outs}, false,
+                         cells.data + group * channels + c, outs, false,
                          next_weights(weights, steps.count, width), chunk.upcoming});
       }
     }

@@ -59,8 +59,8 @@ void sum_across_channels(const Filter& plan, const Chunk& chunk) {
   fetch({chunk.errors, interleaved(size, plan.errors_pitch)}, chunk.dy, size);
   list_pixels(chunk.pixels, size, plan.staging.advance);
   chunk.each_panel(plan, [&](const A* windows, int64_t channel, int64_t lanes, A* sums) {
-    multiply<Table>({windows, {chunk.cells}, {chunk.pixels}, chunk.cell_count, size.pixels(),
-                     chunk.errors + channel, plan.errors_pitch, lanes, sums, {chunk.outs},
+    multiply({windows, chunk.cells, chunk.pixels, chunk.cell_count, size.pixels(),
+                     chunk.errors + channel, plan.errors_pitch, lanes, sums, chunk.outs,
                      chunk.add, {}, chunk.upcoming});
   });
 }

@@ -44,6 +44,7 @@ struct Winograd {
   Pitches source, target;
   int64_t depth_pitch;   // The source channels, rounded up to whole vectors.
   int64_t filter_pitch;  // A group's transformed filters lie as [point][panel][step][channel].
+  const int64_t *rows_of_a, *steps_of_a, *rows_of_c;  // The tables of each point's Product.
 
   int64_t depth() const { return problem.axis(kD).kernel; }
   int64_t steps() const { return (depth() - 1) * depth_pitch + problem.source_channels(); }

@@ -22,31 +22,20 @@ constexpr int most_rows(int vectors) { return min(8, kSums / vectors); }
 // A block of steps is summed from zero, which keeps long sums accurate and its part of b in L1.
 constexpr int64_t kMostSteps = kPanel * sizeof(A) > 64 ? 160 : 288;
 
-struct Table {
-  const int64_t* offsets;
-  int64_t operator[](int64_t i) const { return offsets[i]; }
-};
-
-struct Linear {
-  int64_t pitch;
-  int64_t operator[](int64_t i) const { return i * pitch; }
-};
-
 // Memory that is wanted next. It is prefetched a little at each step, to arrive during the sums.
 struct Ahead {
   uintptr_t address = 0;
   int64_t bytes = 0;
 };
 
-template <class Offsets>
 struct Product {
   const A* a;
-  Offsets rows, steps;
+  const int64_t *rows, *steps;
   int64_t row_count, step_count;
   const A* b;
   int64_t b_pitch, lanes;  // At most kPanel lanes, which are rounded up to whole vectors.
   A* c;
-  Offsets outs;
+  const int64_t* outs;
   bool add;  // To what c holds.
   Ahead ahead;
   Upcoming& upcoming;
@@ -87,33 +76,46 @@ MSOPS_INLINE void each_sum(Body body) {
   for (int i = 0; i < Rows * Vectors; ++i) body(i / Vectors, i % Vectors);
 }
 
-template <int Rows, int Vectors, class Offsets>
-MSOPS_NOINLINE void multiply_tile(const Product<Offsets>& p, int64_t row, Span steps,
-                                  uintptr_t ahead, int64_t pace) {
-  const A* a[Rows];
-  MSOPS_UNROLL
-  for (int i = 0; i < Rows; ++i) a[i] = p.a + p.rows[row + i];
-  V sums[Rows][Vectors];
-  each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA { sums[i][j] = V{}; });
-  const A* b = p.b + steps.first * p.b_pitch;
-  for (int64_t k = steps.first; k < steps.end(); ++k, b += p.b_pitch, ahead += pace) {
-    const int64_t step = p.steps[k];
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-    add_outer_product(
-        sums, [&](int i) MSOPS_INLINE_LAMBDA { return splat<V>(a[i][step]); },
-        [&](int j) MSOPS_INLINE_LAMBDA { return load(b + j * L); });
-  }
-  A* c[Rows];
-  MSOPS_UNROLL
-  for (int i = 0; i < Rows; ++i) c[i] = p.c + p.outs[row + i];
-  if (p.add || steps.first > 0) {
+// Keeps the compiler from working an address out again inside a loop.
+template <class E>
+MSOPS_INLINE E* settled(E* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// `tiles` register tiles, one below the other, over one block of steps.
+template <int Rows, int Vectors>
+MSOPS_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, Span steps,
+                                   uintptr_t ahead, int64_t pace) {
+  for (; tiles > 0; --tiles, row += Rows) {
+    const A* a[Rows];
+    MSOPS_UNROLL
+    for (int i = 0; i < Rows; ++i) a[i] = settled(p.a + p.rows[row + i]);
+    V sums[Rows][Vectors];
+    each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA { sums[i][j] = V{}; });
+    const int64_t pitch = p.b_pitch;
+    const A* b = p.b + steps.first * pitch;
+    const int64_t *next = settled(p.steps + steps.first), *end = settled(next + steps.count);
+    for (; next != end; ++next, b += pitch, ahead += pace) {
+      const int64_t step = *next;
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      add_outer_product(
+          sums, [&](int i) MSOPS_INLINE_LAMBDA { return splat<V>(a[i][step]); },
+          [&](int j) MSOPS_INLINE_LAMBDA { return load(b + j * L); });
+    }
+    A* c[Rows];
+    MSOPS_UNROLL
+    for (int i = 0; i < Rows; ++i) c[i] = p.c + p.outs[row + i];
+    if (p.add || steps.first > 0) {
+      each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
+        sums[i][j] += load(c[i] + j * L);
+      });
+    }
     each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
-      sums[i][j] += load(c[i] + j * L);
+      store(c[i] + j * L, sums[i][j]);
     });
+    p.upcoming.advance(Rows * Vectors * steps.count);
   }
-  each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
-    store(c[i] + j * L, sums[i][j]);
-  });
 }
 
 template <int Value>
@@ -128,12 +130,11 @@ MSOPS_INLINE auto with_constant(int64_t value, Body body) {
   return body(Constant<Most>{});
 }
 
-template <class Offsets>
-auto tile_function(int64_t rows, int64_t vectors) {
+inline auto tile_function(int64_t rows, int64_t vectors) {
   return with_constant<kMostVectors>(vectors, [=](auto width) {
     constexpr int kVectors = decltype(width)::value;
     return with_constant<most_rows(kVectors)>(rows, [](auto height) {
-      return &multiply_tile<decltype(height)::value, kVectors, Offsets>;
+      return &multiply_tiles<decltype(height)::value, kVectors>;
     });
   });
 }
@@ -143,26 +144,23 @@ inline int64_t steps_per_block(int64_t count, int64_t most) {
   return count <= most ? max(count, 1) : ceil_div(count, ceil_div(count, most));
 }
 
-template <class Offsets>
-MSOPS_NOINLINE void multiply(const Product<Offsets>& p) {
+inline void multiply(const Product& p) {
   if (p.row_count == 0) return;
   // Rows are dealt evenly: a last tile of one or two would wait on its own sums.
   const int64_t vectors = ceil_div(p.lanes, L), tiles = ceil_div(p.row_count, most_rows(vectors));
   const int64_t rows = p.row_count / tiles, tall_tiles = p.row_count % tiles;
-  const auto short_tile = tile_function<Offsets>(rows, vectors);
-  const auto tall_tile = tile_function<Offsets>(rows + 1, vectors);
+  const auto short_tile = tile_function(rows, vectors);
+  const auto tall_tile = tile_function(rows + 1, vectors);
   const int64_t block = steps_per_block(p.step_count, kMostSteps);
   const int64_t pace = min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64);
   uintptr_t ahead = p.ahead.bytes ? p.ahead.address : reinterpret_cast<uintptr_t>(&p);
   int64_t first = 0;
   do {
     const Span steps{first, min(block, p.step_count - first)};
-    for (int64_t tile = 0, row = 0; tile < tiles; ++tile, ahead += pace * steps.count) {
-      const bool tall = tile < tall_tiles;
-      (tall ? tall_tile : short_tile)(p, row, steps, ahead, pace);
-      row += rows + tall;
-      p.upcoming.advance((rows + tall) * vectors * steps.count);
-    }
+    if (tall_tiles) tall_tile(p, 0, tall_tiles, steps, ahead, pace);
+    short_tile(p, tall_tiles * (rows + 1), tiles - tall_tiles, steps,
+               ahead + tall_tiles * pace * steps.count, pace);
+    ahead += tiles * pace * steps.count;
   } while ((first += block) < p.step_count);
 }
 

@@ -10,10 +10,9 @@ void multiply_point(const Winograd& plan, const A* packed, int64_t point, int64_
                     Span channels, Points sources, Points targets, Upcoming& upcoming) {
   for (int64_t c = channels.first; c < channels.end(); c += kPanel) {
     const A* const filters = packed + plan.filter_at(point, c);
-    multiply<Linear>({sources.at(point), {sources.pitch.tile}, {1}, tiles, plan.steps(), filters,
-                      kPanel, min(kPanel, channels.end() - c), targets.at(point) + c,
-                      {targets.pitch.tile}, false, next_weights(filters, plan.steps(), kPanel),
-                      upcoming});
+    multiply({sources.at(point), plan.rows_of_a, plan.steps_of_a, tiles, plan.steps(), filters,
+              kPanel, min(kPanel, channels.end() - c), targets.at(point) + c, plan.rows_of_c, false,
+              next_weights(filters, plan.steps(), kPanel), upcoming});
   }
 }
 
@@ -89,9 +88,9 @@ void work_together(const Job& job, A* filters, Alarm& alarm) {
                     [&](auto... piece) { read_errors(job, piece...); });
     parallel_points(plan, [&](int64_t point, Span channels, Upcoming& upcoming) {
       for (int64_t c = channels.first; c < channels.end(); c += kPanel) {
-        multiply<Linear>({sources.at(point), {1}, {plan.source.tile}, plan.steps(), batch.count,
-                          targets.at(point) + c, plan.target.tile, min(kPanel, channels.end() - c),
-                          filters + plan.filter_at(point, c), {kPanel}, index > 0, {}, upcoming});
+        multiply({sources.at(point), plan.rows_of_a, plan.steps_of_a, plan.steps(), batch.count,
+                  targets.at(point) + c, plan.target.tile, min(kPanel, channels.end() - c),
+                  filters + plan.filter_at(point, c), plan.rows_of_c, index > 0, {}, upcoming});
       }
     });
   }
