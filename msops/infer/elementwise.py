@@ -100,14 +100,14 @@ def broadcast_shapes(operator: str, *shapes: Shape) -> Shape:
 
 @register_infer_type(*UNARY)
 def unary_type(op: OpSpec, x: TensorSpec) -> DType:
-    return Validator(op.label).check_type_name("x", x.dtype, UNARY[op.name])
+    return Validator(op.label).check_type_name("input", x.dtype, UNARY[op.name])
 
 
 @register_infer_type(*BINARY, *COMPARISONS)
 def binary_type(op: OpSpec, x: TensorSpec, y: TensorSpec) -> DType:
     check = Validator(op.label)
-    check.check_type_name("x", x.dtype, BINARY.get(op.name) or COMPARISONS[op.name])
-    check.check_same_dtype("y", y.dtype, "x", x.dtype)
+    check.check_type_name("input", x.dtype, BINARY.get(op.name) or COMPARISONS[op.name])
+    check.check_same_dtype("other", y.dtype, "input", x.dtype)
     return types.bool_ if op.name in COMPARISONS else x.dtype
 
 
@@ -115,7 +115,7 @@ def binary_type(op: OpSpec, x: TensorSpec, y: TensorSpec) -> DType:
 def select_type(op: OpSpec, condition: TensorSpec, x: TensorSpec, y: TensorSpec) -> DType:
     check = Validator(op.label)
     check.check_type_name("condition", condition.dtype, BOOLS)
-    return check.check_same_dtype("y", y.dtype, "x", x.dtype)
+    return check.check_same_dtype("other", y.dtype, "input", x.dtype)
 
 
 @register_infer_type("Cast")

@@ -7,8 +7,8 @@ from typing import Any
 from msops.common.errors import UnsupportedError
 from msops.common.tensor import Tensor
 from msops.common.validator import Validator
-from msops.ops.arguments import documented, run
-from msops.ops.elementwise import BINARY_SECTIONS, Binary, bind_binary
+from msops.ops.arguments import documented
+from msops.ops.elementwise import BINARY_SECTIONS, Binary, binary
 
 __all__ = [
     "Add", "Div", "FloorDiv", "FloorMod", "Maximum", "Minimum", "Mul", "Pow", "RealDiv", "Sub",
@@ -148,48 +148,48 @@ class Minimum(Binary):
 
 def add(input: Any, other: Any) -> Tensor:
     """`input + other`, broadcast."""
-    return run(bind_binary("Add", input, other))
+    return binary("Add", input, other)
 
 
 def sub(input: Any, other: Any) -> Tensor:
     """`input - other`, broadcast."""
-    return run(bind_binary("Sub", input, other))
+    return binary("Sub", input, other)
 
 
 def mul(input: Any, other: Any) -> Tensor:
     """`input * other`, broadcast."""
-    return run(bind_binary("Mul", input, other))
+    return binary("Mul", input, other)
 
 
 def floor_div(x: Any, y: Any) -> Tensor:
     """`x // y`, broadcast."""
-    return run(bind_binary("FloorDiv", x, y))
+    return binary("FloorDiv", x, y)
 
 
 def floor_mod(x: Any, y: Any) -> Tensor:
     """`x % y`, broadcast."""
-    return run(bind_binary("FloorMod", x, y))
+    return binary("FloorMod", x, y)
 
 
 def pow(input: Any, exponent: Any) -> Tensor:
     """`input ** exponent`, broadcast."""
-    return run(bind_binary("Pow", input, exponent))
+    return binary("Pow", input, exponent)
 
 
 def maximum(input: Any, other: Any) -> Tensor:
     """The greater of each pair of elements."""
-    return run(bind_binary("Maximum", input, other))
+    return binary("Maximum", input, other)
 
 
 def minimum(input: Any, other: Any) -> Tensor:
     """The lesser of each pair of elements."""
-    return run(bind_binary("Minimum", input, other))
+    return binary("Minimum", input, other)
 
 
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, broadcast, and rounded down if `rounding_mode` is "floor"."""
     if rounding_mode is None:
-        return run(bind_binary("Div", input, other))
+        return binary("Div", input, other)
     if Validator("div").check_choice("rounding_mode", rounding_mode, ("floor", "trunc")) != "floor":
         raise UnsupportedError("rounding_mode='trunc' in 'div'")
     return floor_div(input, other)

@@ -11,7 +11,7 @@ from msops.ops.elementwise import (
     UNARY_SECTIONS,
     Binary,
     Unary,
-    bind_binary,
+    binary,
     bind_unary,
 )
 
@@ -141,42 +141,42 @@ class LogicalNot(Unary):
 
 def equal(input: Any, other: Any) -> Tensor:
     """`input == other`, broadcast."""
-    return run(bind_binary("Equal", input, other))
+    return binary("Equal", input, other)
 
 
 def not_equal(input: Any, other: Any) -> Tensor:
     """`input != other`, broadcast."""
-    return run(bind_binary("NotEqual", input, other))
+    return binary("NotEqual", input, other)
 
 
 def less(input: Any, other: Any) -> Tensor:
     """`input < other`, broadcast."""
-    return run(bind_binary("Less", input, other))
+    return binary("Less", input, other)
 
 
 def less_equal(input: Any, other: Any) -> Tensor:
     """`input <= other`, broadcast."""
-    return run(bind_binary("LessEqual", input, other))
+    return binary("LessEqual", input, other)
 
 
 def greater(input: Any, other: Any) -> Tensor:
     """`input > other`, broadcast."""
-    return run(bind_binary("Greater", input, other))
+    return binary("Greater", input, other)
 
 
 def greater_equal(input: Any, other: Any) -> Tensor:
     """`input >= other`, broadcast."""
-    return run(bind_binary("GreaterEqual", input, other))
+    return binary("GreaterEqual", input, other)
 
 
 def logical_and(input: Any, other: Any) -> Tensor:
     """Where both are true."""
-    return run(bind_binary("LogicalAnd", input, other))
+    return binary("LogicalAnd", input, other)
 
 
 def logical_or(input: Any, other: Any) -> Tensor:
     """Where either is true."""
-    return run(bind_binary("LogicalOr", input, other))
+    return binary("LogicalOr", input, other)
 
 
 def logical_not(input: Any) -> Tensor:

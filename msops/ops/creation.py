@@ -8,14 +8,14 @@ from msops.common import dtype as types
 from msops.common.dim import Dim
 from msops.common.dtype import DType
 from msops.common.spec import OpSpec
-from msops.common.tensor import Tensor, as_tensor
+from msops.common.tensor import Tensor, as_tensor, is_tensor_like
 from msops.common.validator import Validator
 from msops.ops.arguments import Bound, apply, as_dtype_argument, as_sizes, documented, plain, run
 from msops.ops.primitive import Primitive, prim_attr_register
 
 __all__ = ["Fill", "arange", "fill", "full", "ones", "ones_like", "zeros", "zeros_like"]
 
-_FILL, _RANGE = OpSpec("Fill"), OpSpec("Range")
+_FILL, _RANGE, _CAST = OpSpec("Fill"), OpSpec("Range"), OpSpec("Cast")
 _DTYPES = {bool: types.bool_, int: types.int64, float: types.float32, complex: types.complex64}
 
 
@@ -30,9 +30,18 @@ def number_dtype(operator: str, name: str, value: Any) -> DType:
 
 
 def _bind_fill(operator: str, shape: Any, value: Any, dtype: Any) -> Bound:
+    shape = as_sizes(operator, "shape", shape)
+    if is_tensor_like(value):  # Reading its value would cut its gradient.
+        x = as_tensor(value, operator, "value")
+        if x.ndim:
+            Validator(operator).fail(
+                "value", "a number or of rank 0", f"shape {x.shape}", TypeError
+            )
+        copy = _CAST.derive(dtype=as_dtype_argument(operator, dtype, x.dtype))
+        return copy, (apply(OpSpec("BroadcastTo", {"shape": shape}, operator), x),)
     value = plain(value)
     dtype = as_dtype_argument(operator, dtype, number_dtype(operator, "value", value))
-    return _FILL.derive(shape=as_sizes(operator, "shape", shape), dtype=dtype, value=value), ()
+    return _FILL.derive(shape=shape, dtype=dtype, value=value), ()
 
 
 @documented()
@@ -44,7 +53,7 @@ class Fill(Primitive):
     Inputs:
         - **dtype** (DType) - The result's dtype.
         - **dims** (tuple[int]) - Its shape.
-        - **x** (number) - The value.
+        - **x** (number or Tensor of rank 0) - The value.
 
     Outputs:
         Tensor of that shape and dtype.

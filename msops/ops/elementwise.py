@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from msops.common import dtype as types
+from msops.common.dim import Dim
 from msops.common.dtype import DType
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
@@ -12,7 +14,7 @@ from msops.common.validator import Validator
 from msops.infer.elementwise import BINARY, BOOLS, COMPARISONS, INEXACT, UNARY
 from msops.ops.arguments import Bound, documented, run
 from msops.ops.primitive import Primitive, prim_attr_register
-from msops.ops.promotion import as_operand, common_dtype, converted
+from msops.ops.promotion import as_operand, cast, common_dtype, converted
 
 __all__ = ["Select", "clamp", "select", "where"]
 
@@ -21,18 +23,18 @@ _OPS = {name: OpSpec(name) for name in (*_DTYPES, "Select")}
 
 UNARY_SECTIONS = """
     Inputs:
-        - **x** (Tensor) - Of any shape.
+        - **input** (Tensor) - x, of any shape.
 
     Outputs:
         Tensor of the same shape.
 
     Raises:
-        TypeError: If `x` is not a tensor, or the operator is not defined for its dtype.
+        TypeError: If `input` is not a tensor, or the operator is not defined for its dtype.
 """
 _PAIR_SECTIONS = """
     Inputs:
-        - **x** (Tensor or number) - The first operand.
-        - **y** (Tensor or number) - The second. Its shape broadcasts with that of `x`.
+        - **input** (Tensor or number) - x.
+        - **other** (Tensor or number) - y. Its shape broadcasts with that of x.
 
     Outputs:
         Tensor of the broadcast shape, {}.
@@ -54,7 +56,7 @@ def _working_dtype(name: str, dtype: DType) -> DType:
 
 
 def bind_unary(name: str, x: Any) -> Bound:
-    x = as_tensor(x, name, "x")
+    x = as_tensor(x, name, "input")
     return _OPS[name], (converted(x, _working_dtype(name, x.dtype)),)
 
 
@@ -63,9 +65,32 @@ def bind_binary(name: str, x: Any, y: Any) -> Bound:
         dtype = x.dtype
         if dtype is y.dtype and dtype in _DTYPES[name]:
             return _OPS[name], (x, y)
-    x, y = as_operand(name, "x", x), as_operand(name, "y", y)
+    x, y = as_operand(name, "input", x), as_operand(name, "other", y)
     dtype = _working_dtype(name, common_dtype(name, x, y, wraps=name in ("Add", "Sub", "Mul")))
     return _OPS[name], (converted(x, dtype), converted(y, dtype))
+
+
+def _escapes_float16(tensor: Any, number: Any) -> bool:
+    if isinstance(number, Tensor) or getattr(tensor, "dtype", None) is not types.float16:
+        return False
+    if isinstance(number, Dim):
+        return True
+    return not isinstance(number, complex) and (
+        0 < abs(number) < 2**-14 or 65504 < abs(number) < math.inf
+    )
+
+
+def binary(name: str, x: Any, y: Any) -> Tensor:
+    """Applies an operator to two operands. With a number that float16 may not hold, such as a
+    loss scale of 65536, a float16 tensor is computed in float32 and rounded once."""
+    x, y = as_operand(name, "input", x), as_operand(name, "other", y)
+    if _escapes_float16(x, y):
+        wide = run(bind_binary(name, cast(x, types.float32), y))
+    elif _escapes_float16(y, x):
+        wide = run(bind_binary(name, x, cast(y, types.float32)))
+    else:
+        return run(bind_binary(name, x, y))
+    return wide if wide.dtype is types.bool_ else cast(wide, types.float16)
 
 
 class _Named(Primitive):
@@ -77,13 +102,19 @@ class _Named(Primitive):
 
 
 class Unary(_Named):
-    def bind(self, x: Any) -> Bound:
-        return bind_unary(self.name, x)
+    def bind(self, input: Any) -> Bound:
+        return bind_unary(self.name, input)
 
 
 class Binary(_Named):
-    def bind(self, x: Any, y: Any) -> Bound:
-        return bind_binary(self.name, x, y)
+    def bind(self, input: Any, other: Any) -> Bound:
+        return bind_binary(self.name, input, other)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and not kwargs:
+            return binary(self.name, *args)
+        self._check_arguments(args, kwargs)
+        return binary(self.name, *args, *(kwargs[n] for n in ("input", "other")[len(args) :]))
 
 
 def _bind_select(operator: str, condition: Any, x: Any, y: Any) -> Bound:
@@ -142,5 +173,5 @@ def clamp(input: Any, min: Any = None, max: Any = None) -> Tensor:
         Validator("clamp").fail("min", "given when 'max' is not", None)
     for beyond, bound in (("Less", min), ("Greater", max)):
         if bound is not None:
-            x = select(run(bind_binary(beyond, x, bound)), bound, x)
+            x = select(binary(beyond, x, bound), bound, x)
     return x

@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from msops.common.dim import Dim
+from msops.common.dtype import bool_
 from msops.common.errors import UnsupportedError
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.infer.indexing import END
 from msops.ops.arguments import apply, as_sizes, documented, plain
-from msops.ops.creation import number_dtype
+from msops.ops.creation import number_dtype, ones_like
+from msops.ops.elementwise import select
 from msops.ops.indexing import SLICE
 from msops.ops.primitive import Primitive, prim_attr_register
+from msops.ops.promotion import cast
 
 __all__ = ["Pad", "pad"]
 
@@ -98,6 +101,11 @@ def pad(input_x: Any, padding: Any, mode: str = "constant", value: Any = None) -
     widths = as_sizes("pad", "padding", padding)
     if len(widths) % 2 or len(widths) > 2 * x.ndim:
         check.fail("padding", f"two widths for each of at most {x.ndim} axes", widths)
+    if isinstance(value, Tensor):  # Reading its value would cut its gradient.
+        if value.shape not in ((), (1,)):
+            check.fail("value", "a number or a tensor of one", f"shape {value.shape}", TypeError)
+        inside = pad(ones_like(x, dtype=bool_), widths)
+        return select(inside, pad(x, widths), cast(value, x.dtype).reshape(()))
     value = 0 if value is None else plain(value)
     number_dtype("pad", "value", value)
     widths += (0,) * (2 * x.ndim - len(widths))

@@ -10,8 +10,7 @@ from msops.common.parameter import Parameter
 from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.validator import Validator, is_int
 from msops.ops import activation, arithmetic, comparison, layout, reduction, unary
-from msops.ops.arguments import run
-from msops.ops.elementwise import bind_binary, clamp
+from msops.ops.elementwise import binary, clamp
 from msops.ops.gather import gather, gather_d
 from msops.ops.indexing import getitem, setitem
 from msops.ops.linear import matmul
@@ -34,14 +33,14 @@ def _operator(name: str, *, swap: bool = False) -> Callable[[Tensor, Any], Any]:
             other = Tensor(other)
         elif not (is_tensor_like(other) or isinstance(other, NUMBER_TYPES)):
             return NotImplemented
-        return run(bind_binary(name, other, self) if swap else bind_binary(name, self, other))
+        return binary(name, other, self) if swap else binary(name, self, other)
 
     return method
 
 
 def _in_place(name: str) -> Callable[[Parameter, Any], Tensor]:
     def method(self: Parameter, other: Any) -> Tensor:
-        return assign(self, run(bind_binary(name, self, other)))
+        return assign(self, binary(name, self, other))
 
     return method
 
@@ -70,9 +69,9 @@ def _iterate(self: Tensor) -> Iterator[Tensor]:
     return (self[i] for i in range(len(self)))
 
 
-def _reshape(self: Tensor, *shape: Any) -> Tensor:
+def _reshape(self: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     """The same elements in another shape."""
-    return layout.reshape(self, _unpacked(shape))
+    return layout.reshape(self, _unpacked(sizes if shape is None else (*sizes, shape)))
 
 
 def _permute(self: Tensor, *axes: Any) -> Tensor:

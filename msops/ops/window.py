@@ -10,7 +10,7 @@ from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor, is_tensor_like
 from msops.common.validator import Validator
 from msops.infer.window import MAX_LENGTH
-from msops.ops.arguments import apply, documented
+from msops.ops.arguments import apply, as_dtype_argument, documented
 from msops.ops.primitive import Primitive, cached_op, prim_attr_register
 from msops.ops.promotion import converted
 
@@ -118,8 +118,8 @@ class HammingWindow(_Window):
 
 
 @cached_op
-def _window_op(label: str, primitive: type[Primitive], *arguments: Any) -> OpSpec:
-    spec = primitive(*arguments).spec
+def _window_op(label: str, primitive: Any, dtype: Any, default: DType, *arguments: Any) -> OpSpec:
+    spec = primitive(*arguments, dtype=as_dtype_argument(label, dtype, default)).spec
     return OpSpec(spec.name, spec.attrs, label)
 
 
@@ -133,13 +133,13 @@ def _window(op: OpSpec, length: Any) -> Tensor:
 
 def bartlett_window(window_length: Any, periodic: bool = True, *, dtype: Any = None) -> Tensor:
     """A triangular window, float32 by default. The length is an int or a tensor of one."""
-    op = _window_op("bartlett_window", BartlettWindow, periodic, dtype or float32)
+    op = _window_op("bartlett_window", BartlettWindow, dtype, float32, periodic)
     return _window(op, window_length)
 
 
 def blackman_window(window_length: Any, periodic: bool = True, *, dtype: Any = None) -> Tensor:
     """A Blackman window, float32 by default. The length is an int or a tensor of one."""
-    op = _window_op("blackman_window", BlackmanWindow, periodic, dtype or float32)
+    op = _window_op("blackman_window", BlackmanWindow, dtype, float32, periodic)
     return _window(op, window_length)
 
 
@@ -152,11 +152,11 @@ def hamming_window(
     dtype: Any = None,
 ) -> Tensor:
     """A Hamming window, float32 by default. The length is an int or a tensor of one."""
-    op = _window_op("hamming_window", HammingWindow, periodic, alpha, beta, dtype or float32)
+    op = _window_op("hamming_window", HammingWindow, dtype, float32, periodic, alpha, beta)
     return _window(op, window_length)
 
 
 def hann_window(window_length: Any, periodic: bool = True, *, dtype: Any = None) -> Tensor:
     """The Hamming window with both terms at 0.5. As in MindSpore, it is float64 by default."""
-    op = _window_op("hann_window", HammingWindow, periodic, 0.5, 0.5, dtype or float64)
+    op = _window_op("hann_window", HammingWindow, dtype, float64, periodic, 0.5, 0.5)
     return _window(op, window_length)

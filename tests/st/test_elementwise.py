@@ -81,6 +81,13 @@ def test_a_number_too_large_for_the_dtype_still_compares():
     assert_equal(x + 300, [54, 244], np.uint8)
 
 
+def test_a_number_that_float16_cannot_hold(backend, mode):
+    x = np.array([1024, 2**-10], np.float16)
+    assert_equal(run(lambda x: x / 65536, x), [2**-6, 0], np.float16)
+    assert_equal(run(lambda x: ops.Mul()(other=x, input=2.0**-30), x), [2**-20, 0], np.float16)
+    assert_equal(run(lambda x: x * np.inf > 1e5, x), [True, True], np.bool_)
+
+
 def test_integer_division_and_powers():
     x = ms.Tensor([7, -7, 1, -1], ms.int32)
     assert_equal(x / 2, [3.5, -3.5, 0.5, -0.5], np.float32)
@@ -137,7 +144,7 @@ def test_augmented_assignment_leaves_other_names_alone():
     ("call", "error", "text"),
     [
         (lambda: ops.add(X, X.T), ValueError, r"'Add'.*\(2, 3\) and \(3, 2\)"),
-        (lambda: ops.add(X, "1"), TypeError, "'Add', the 'y'"),
+        (lambda: ops.add(X, "1"), TypeError, "'Add', the 'other'"),
         (lambda: ops.Add()(X), TypeError, "'Add'"),
         (lambda: ops.neg(X > 0), TypeError, "'Neg'.*Bool"),
         (lambda: ops.add(INTS, INTS.astype(np.uint64)), TypeError, "Int64 and UInt64"),

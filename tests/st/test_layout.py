@@ -36,6 +36,7 @@ TestLayout = standard_tests(
         case("Stack", lambda *x: ops.Stack(-1)(x), lambda *x: np.stack(x, -1), MATRIX, -MATRIX),
         case("TensorShape", ops.TensorShape(), np.shape, X),
         case("ones_like", lambda x: ops.ones_like(x) + x, lambda x: x + 1, MATRIX),
+        case("full", lambda x: ops.full((2, 3), x), lambda x: np.full((2, 3), x), np.float32(2)),
         case("arange", lambda x: ops.arange(x.shape[0]), lambda x: np.arange(len(x)), X),
     ]
 )

@@ -20,6 +20,13 @@ TestPad = standard_tests(
             X,
         ),
         case(
+            "a tensor as the value",
+            lambda x, value: ops.pad(x, (1, 2), value=value),
+            lambda x, value: np.pad(x, (1, 2), constant_values=value),
+            floats(3),
+            np.float32(2),
+        ),
+        case(
             "negative widths",
             lambda x: ops.pad(x, (-1, 1, 1, -2)),
             lambda x: np.pad(x[:, :1, 1:], ((0, 0), (1, 0), (0, 1))),
