@@ -24,4 +24,5 @@ class FillKernel(KernelMod):
 class RangeKernel(KernelMod):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         (y,) = outputs
-        y[...] = self.op.attrs["start"] + self.op.attrs["step"] * np.arange(y.size, dtype=np.int64)
+        steps = np.arange(y.size, dtype=np.int64, like=y)
+        y[...] = self.op.attrs["start"] + self.op.attrs["step"] * steps

@@ -50,5 +50,5 @@ class RavelIndexKernel(KernelMod):
 class ScatterSourcesKernel(KernelMod):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         positions, (sources,) = inputs[0].reshape(-1), outputs
-        sources[...] = np.arange(sources.size)
-        np.maximum.at(sources, positions, sources.size + np.arange(positions.size))
+        sources[...] = np.arange(sources.size, like=sources)
+        np.maximum.at(sources, positions, sources.size + np.arange(positions.size, like=sources))

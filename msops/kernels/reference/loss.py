@@ -31,7 +31,7 @@ class SparseCrossEntropyKernel(KernelMod):
         if outside.any():
             fail_label(self.op, int(labels[outside][0]), classes)
         softmax, logarithm = softmax_and_log(logits, 1)
-        chosen = (np.arange(count), labels)
+        chosen = (np.arange(count, like=labels), labels)
         if self.op.attrs["is_grad"]:
             softmax[chosen] -= 1
             y[...] = softmax / count
