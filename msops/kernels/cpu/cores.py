@@ -55,7 +55,7 @@ def use_cores(mask: int) -> Iterator[None]:
             f"({(1 << len(allowed)) - 1:#x}), but got {mask:#x}."
         )
     bits = sum(1 << core for core in cores).to_bytes(cores[-1] // 8 + 1, "little")
-    token = selected.set(None if cores == allowed else bits)
+    token = selected.set(bits)
     try:
         yield
     finally:

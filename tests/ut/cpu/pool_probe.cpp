@@ -21,3 +21,23 @@ MSOPS_KERNEL(visit, const Params& p, const msops::Buffers& buffers) {
   });
   return p.status;
 }
+
+// Bugs planted for the sanitizers. The workspace holds `size` bytes.
+
+MSOPS_KERNEL(overrun, const int64_t& size, const msops::Buffers& buffers) {
+  buffers.workspace<char>()[size] = 1;
+  return 0;
+}
+
+MSOPS_KERNEL(overflow, const int64_t& size, const msops::Buffers&) {
+  volatile int product = static_cast<int>(size) * (1 << 30);
+  return product;
+}
+
+MSOPS_KERNEL(race, const int64_t& size, const msops::Buffers& buffers) {
+  msops::parallel_for(size, [&](int64_t, int) {
+    usleep(1000);
+    ++*buffers.workspace<int>();
+  });
+  return 0;
+}

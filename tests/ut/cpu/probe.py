@@ -10,6 +10,7 @@ import numpy as np
 
 from msops.common.spec import OpSpec
 from msops.kernels.cpu.kernel import CpuKernel
+from tests.native import exact_bytes
 
 ROOT = Path(__file__).parents[3]
 
@@ -26,6 +27,13 @@ def visit(chunks, microseconds=0, status=0):
     kernel.launch([], None, [rows])
     assert (rows[:, 0] == 1).all()
     return set(rows[:, 1].tolist()), set(rows[:, 2].tolist())
+
+
+def commit(bug):
+    """Runs one of the bugs that are planted for the sanitizers."""
+    kernel = Probe(OpSpec("Probe"))
+    kernel.bind(bug, 100)
+    kernel.launch([], exact_bytes(100), [])
 
 
 def start(code, **environment):

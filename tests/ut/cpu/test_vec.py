@@ -1,5 +1,6 @@
 """The vector header against NumPy, for each target that this machine can run."""
 
+import platform
 import shutil
 from pathlib import Path
 
@@ -88,3 +89,16 @@ def test_lane_operations(probe, dtype):
     ]  # fmt: skip
     np.testing.assert_array_equal(transposed, x.T)
     np.testing.assert_array_equal(results, expected)
+
+
+@pytest.mark.parametrize(
+    ("compiler_name", "target", "instructions"),
+    [("g++", "avx512", "AVX-512"), ("clang++", "avx512", "AVX-512"),
+     ("aarch64-linux-gnu-g++", "portable", "NEON")],
+)  # fmt: skip
+def test_the_header_compiles_for_other_processors(compiler_name, target, instructions):
+    if not shutil.which(compiler_name) or platform.machine() != "x86_64":
+        pytest.skip(f"needs {compiler_name} on x86-64")
+    tools = toolchain.make_toolchain((compiler_name,), target)
+    assert tools.instructions == instructions
+    assert b"msops_kernel_lanes_float32" in tools.build(PROBE).read_bytes()

@@ -76,7 +76,7 @@ class CoreScope {
     cpu_set_t chosen;
     CPU_ZERO(&chosen);
     __builtin_memcpy(&chosen, bits, min(size, ptrdiff_t{sizeof chosen}));
-    moved_ = sched_getaffinity(0, sizeof before_, &before_) == 0 &&
+    moved_ = sched_getaffinity(0, sizeof before_, &before_) == 0 && !CPU_EQUAL(&before_, &chosen) &&
              sched_setaffinity(0, sizeof chosen, &chosen) == 0;
 #endif
   }
