@@ -14,7 +14,8 @@ class KernelFault(RuntimeError):
 
     Attributes:
         kernel: Its name, with the template arguments.
-        block: The block's index, or None if no thread is to blame.
+        block: The block's index. For an unwritten output, it is that of the thread that wrote the
+            element before, or None if there is none.
         thread: The thread's index, likewise.
         location: "file:line" in the kernel's source, or None if that is unknown.
     """

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class _ArrayFunctions(KernelMod):
 
 
 @functools.cache
-def _on_device(reference: Any) -> type[KernelMod]:
+def _on_device(reference: type) -> type[KernelMod]:
     kind = type(reference.__name__, (_ArrayFunctions, reference), {"__module__": __name__})
     return cast(type[KernelMod], kind)
 
@@ -42,7 +42,7 @@ def _register() -> None:
     for (name, _, dtype), kernel in list(_kernels.entries.items()):
         # A view needs no kernel on any back end.
         if kernel.__module__ in modules and not issubclass(kernel, ViewKernel):
-            register_kernel(name, backend="cuda", dtypes=[dtype])(_on_device(kernel))
+            register_kernel(name, backend="cuda", dtypes=[dtype])(_on_device(cast(type, kernel)))
 
 
 _register()

@@ -65,7 +65,7 @@ __global__ void splits_the_warp(const float* x, float* y, int n) {
 
 __global__ void skips_the_tail(const float* x, float* y, int n) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (i < n / 32 * 32) y[i] = x[i];
+  if (i < n / 32 * 32) y[i] = x[i];  // skips_the_tail
 }
 
 __global__ void forgets_the_barrier(const float* x, float* y, int n) {

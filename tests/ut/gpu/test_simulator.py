@@ -73,8 +73,10 @@ def test_endless_recursion():
 
 def test_an_output_that_is_never_written():
     message = r"'skips_the_tail': output never written: .* 6 of the 70 .* output 0, .* at \(64,\)"
-    with pytest.raises(KernelFault, match=message):
+    with pytest.raises(KernelFault, match=message) as caught:
         planted("skips_the_tail", grid=3)
+    line = line_of("planted.cu", "skips_the_tail")
+    assert str(caught.value).endswith(f"by block (1, 0, 0), thread (31, 0, 0), at {line}.")
 
 
 def test_written_values_that_look_like_the_poison_pass():

@@ -55,13 +55,15 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   __device__ __forceinline__ const T& operator[](int i) const { return items[i]; }
 };
 
-// `from` and `to` must be aligned to the pack.
+// `from` and `to` must be aligned to the pack. The references let a simulator built by Clang check.
 template <int N, class T> __device__ __forceinline__ Pack<T, N> load(const T* from) {
-  return *reinterpret_cast<const Pack<T, N>*>(from);
+  const Pack<T, N>& source = *reinterpret_cast<const Pack<T, N>*>(from);
+  return source;
 }
 
 template <class T, int N> __device__ __forceinline__ void store(T* to, const Pack<T, N>& pack) {
-  *reinterpret_cast<Pack<T, N>*>(to) = pack;
+  Pack<T, N>& target = *reinterpret_cast<Pack<T, N>*>(to);
+  target = pack;
 }
 
 // Divides by a number fixed on the host, which makes it with `divider(d, index)`.

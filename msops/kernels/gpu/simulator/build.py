@@ -84,10 +84,12 @@ def build_runtime() -> Path:
     source = _FOLDER / "runtime" / "worker.cpp"
     toolchain = get_toolchain()
     flags = (*_COMMON_FLAGS, "-O2", "-shared", "-U_FORTIFY_SOURCE", "-Wno-frame-address")
+    # It uses no C++ library, and Zig would spend minutes building one.
+    bare = ["-nostdlib++"] if "__clang__" in toolchain.macros else []
 
     def compile_to(output: Path) -> None:
         libraries = ["-Wl,--no-as-needed", "-lm", "-ldl"]  # Kernels find the former through it.
-        command = [*toolchain.command, *flags, str(source), "-o", str(output), *libraries]
+        command = [*toolchain.command, *flags, *bare, str(source), "-o", str(output), *libraries]
         run_compiler(command, "compile the CUDA simulator")
 
     key = [read_source(source).text, toolchain.version, *flags]

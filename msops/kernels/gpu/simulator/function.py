@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import os
 import re
@@ -27,6 +28,7 @@ from msops.kernels.gpu.simulator.worker import (
     SLOT_BYTES,
     SLOTS,
     Reply,
+    Worker,
     borrow_worker,
 )
 from msops.kernels.gpu.source import read_source
@@ -78,33 +80,47 @@ class SimulatedFunction:
     def run(self, grid: Dim3, block: Dim3, arguments: tuple[Any, ...], shared: int) -> None:
         watcher = watch.current.get()
         buffers = self._buffers(arguments, watcher)
-        request = [*self._module, shared, *grid, *block, _timeout_ms(), len(buffers)]
-        values = [bytes(8) if value is None else value for value in arguments]
+        geometry = [shared, *grid, *block, _timeout_ms()]
         with borrow_worker() as worker:
-            for buffer in buffers:
-                ctypes.memmove(worker.here + buffer.offset, buffer.extent.low, buffer.size)
-                start = worker.there + buffer.offset
-                request += [start, buffer.size, buffer.writable, buffer.name.encode()]
-                for position in buffer.positions:
-                    pointer = start + memory.address(arguments[position]) - buffer.extent.low
-                    values[position] = np.uint64(pointer)
-            request.append(len(values))
-            request += [value if isinstance(value, bytes) else value.tobytes() for value in values]
-            reply = worker.run(request)
-            for slot, buffer in enumerate(buffers):
-                if reply.written >> slot & 1 and not reply.fault:
-                    data = worker.here + buffer.offset
-                    ctypes.memmove(buffer.extent.low, data, buffer.size)
-                    marks = (ctypes.c_uint8 * buffer.size).from_address(data - SLOT_BYTES // 2)
-                    if watcher:
-                        watcher.record(buffer.extent, np.frombuffer(memoryview(marks), np.uint8))
-                    ctypes.memset(marks, 0, buffer.size)
-            if sum(buffer.size for buffer in buffers) > _MOST_KEPT_BYTES:
-                worker.release_memory()
+            reply = self._send(worker, geometry, buffers, arguments)
+            _fetch(worker, reply, buffers, watcher)
         if reply.printed:
             sys.stdout.write(reply.printed)
         if reply.fault:
             raise self._fault(reply)
+        if watcher:
+            watcher.launches.append(functools.partial(self._writer, geometry, buffers, arguments))
+
+    def _send(
+        self,
+        worker: Worker,
+        geometry: list[int],
+        buffers: list[_Buffer],
+        arguments: tuple[Any, ...],
+        watched: int = 0,
+    ) -> Reply:
+        request = [*self._module, *geometry, len(buffers)]
+        values = [np.uint64(0) if value is None else value for value in arguments]
+        watched_there = 0
+        for buffer in buffers:
+            low, high = buffer.extent
+            ctypes.memmove(worker.here + buffer.offset, low, buffer.size)
+            start = worker.there + buffer.offset
+            request += [start, buffer.size, buffer.writable, buffer.name.encode()]
+            for position in buffer.positions:
+                values[position] = np.uint64(start + memory.address(arguments[position]) - low)
+            if low <= watched < high:
+                watched_there = start + watched - low
+        return worker.run([*request, len(values), *(v.tobytes() for v in values), watched_there])
+
+    def _writer(
+        self, geometry: list[int], buffers: list[_Buffer], arguments: tuple[Any, ...], address: int
+    ) -> KernelFault | None:
+        """Repeats a launch, and keeps none of its results, to see which thread writes a byte."""
+        with borrow_worker() as worker:
+            reply = self._send(worker, geometry, buffers, arguments, address)
+            worker.close()  # Its memory holds the marks of this run.
+        return self._fault(reply) if reply.fault == "watched" else None
 
     def _buffers(self, arguments: tuple[Any, ...], watcher: watch.Watch | None) -> list[_Buffer]:
         """One for each array, except that arrays which overlap share one."""
@@ -145,6 +161,22 @@ class SimulatedFunction:
         fault.kernel, fault.location = self.signature.kernel, location
         fault.block, fault.thread = reply.block, reply.thread
         return fault
+
+
+def _fetch(
+    worker: Worker, reply: Reply, buffers: list[_Buffer], watcher: watch.Watch | None
+) -> None:
+    """Copies back the buffers that were written, and leaves the worker's memory ready for reuse."""
+    for slot, buffer in enumerate(buffers):
+        if reply.written >> slot & 1 and not reply.fault:
+            data = worker.here + buffer.offset
+            ctypes.memmove(buffer.extent.low, data, buffer.size)
+            marks = worker.bytes_at(buffer.offset - SLOT_BYTES // 2, buffer.size)
+            if watcher:
+                watcher.record(buffer.extent, marks)
+            marks.fill(0)
+    if sum(buffer.size for buffer in buffers) > _MOST_KEPT_BYTES:
+        worker.release_memory()
 
 
 def _label(symbol: str) -> str:

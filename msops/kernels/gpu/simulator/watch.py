@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -41,6 +41,8 @@ current: ContextVar[Watch | None] = ContextVar("msops_simulator_watch", default=
 
 class Watch:
     def __init__(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
+        # For each launch so far, a way to ask which of its threads writes an address.
+        self.launches: list[Callable[[int], KernelFault | None]] = []
         self._outputs = outputs
         self._inputs = [Extent.of(array) for array in inputs]
         self._marks = [(Extent.of(array), np.zeros(array.nbytes, np.uint8)) for array in outputs]
@@ -83,14 +85,28 @@ class Watch:
             untouched = (written == 0) & (_bytes(array) == POISON)
             missing = untouched.reshape(-1, array.itemsize)[: math.prod(shape)].all(axis=1)
             if missing.any():
-                first = tuple(map(int, np.unravel_index(missing.argmax(), shape)))
+                first = int(missing.argmax())
+                index = tuple(map(int, np.unravel_index(first, shape)))
                 fault = KernelFault(
                     f"In the kernel '{kernel}': output never written: no thread of any block wrote "
                     f"{missing.sum()} of the {missing.size} elements of output {number}, the "
-                    f"first of them at {first}."
+                    f"first of them at {index}."
                 )
                 fault.kernel = kernel
+                if first:
+                    self._add_neighbour(fault, memory.address(array) + first * array.itemsize - 1)
                 raise fault
+
+    def _add_neighbour(self, fault: KernelFault, address: int) -> None:
+        """No thread is to blame, but the one that wrote the element before shows where to look."""
+        for writer in filter(None, (find(address) for find in reversed(self.launches))):
+            fault.block, fault.thread, fault.location = writer.block, writer.thread, writer.location
+            line = f", at {writer.location}" if writer.location else ""
+            fault.args = (
+                f"{fault} The one before it was written by block {writer.block}, "
+                f"thread {writer.thread}{line}.",
+            )
+            return
 
 
 def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:

@@ -13,6 +13,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from msops.common.errors import BackendError
 from msops.kernels.gpu.simulator.build import build_runtime
 
@@ -104,6 +107,9 @@ class Worker:
             self.close()
         block, thread, frames = tuple(rest[:3]), tuple(rest[3:6]), tuple(rest[7:])
         return Reply(fault, printed, written, block, thread, rest[6], frames)
+
+    def bytes_at(self, offset: int, size: int) -> NDArray[np.uint8]:
+        return np.frombuffer(self._memory, np.uint8, size, offset)
 
     def release_memory(self) -> None:
         self._memory.madvise(mmap.MADV_REMOVE)

@@ -47,7 +47,7 @@ extern "C" {
 // The runtime changes these only while a thread is suspended, so to each thread they are constant.
 extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 extern char msops_sim_dynamic_shared[];
-int msops_sim_barrier(int line, int vote);
+__attribute__((nomerge)) int msops_sim_barrier(int line, int vote);
 unsigned long long msops_sim_shuffle(unsigned mask, unsigned long long value, int source);
 unsigned msops_sim_ballot(unsigned mask, int vote);
 unsigned msops_sim_active_lanes();

@@ -2,8 +2,6 @@
 // undefined-behaviour instrumentation, and these functions stand in for the sanitizers' libraries.
 #pragma once
 
-#include <initializer_list>
-
 #include "report.h"
 
 constexpr size_t kSharedGap = 65536;
@@ -19,6 +17,8 @@ namespace {
 // own. A slot starts with one mark for each byte written and holds the data from its middle.
 constexpr int kSlotBits = 32, kSlots = 32;
 uintptr_t arena;
+uintptr_t watched;  // If it is set, a write to this byte ends the launch, to show who made it.
+Span parameters;
 
 struct Buffer {
   Span span;
@@ -143,6 +143,7 @@ __attribute__((always_inline)) inline void check(const void* pointer, size_t siz
       fail_address(address, size, write);
     }
     if (write) {
+      if (watched - address < size) fail("watched");
       memset(reinterpret_cast<void*>(address - (1ull << (kSlotBits - 1))), 1, size);
       reply.written |= 1ull << slot;
     }
@@ -155,8 +156,9 @@ __attribute__((always_inline)) inline void check(const void* pointer, size_t siz
       return;
     }
   }
-  if (module.holds(address, size)) return;
-  for (const Dim3* builtin : {&threadIdx, &blockIdx, &blockDim, &gridDim}) {
+  if (module.holds(address, size) || (!write && parameters.holds(address, size))) return;
+  static const Dim3* const builtins[] = {&threadIdx, &blockIdx, &blockDim, &gridDim};
+  for (const Dim3* builtin : builtins) {
     if (!write && Span{uintptr_t(builtin), sizeof(Dim3)}.holds(address, size)) return;
   }
   fail_address(address, size, write);

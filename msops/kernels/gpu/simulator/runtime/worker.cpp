@@ -74,9 +74,8 @@ void catch_signals() {
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   sigemptyset(&action.sa_mask);
   sigprocmask(SIG_SETMASK, &action.sa_mask, nullptr);
-  for (int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGVTALRM}) {
-    sigaction(number, &action, nullptr);
-  }
+  const int numbers[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGVTALRM};
+  for (int number : numbers) sigaction(number, &action, nullptr);
   signal(SIGINT, SIG_IGN);  // Ctrl-C is Python's to handle.
   const timeval tick{0, 1000000 / kTicksPerSecond};
   const itimerval timer{tick, tick};
@@ -91,6 +90,7 @@ class Request {
     receive(pipe, size, sizeof size);
     next_ = data_ = static_cast<char*>(aligned_alloc(16, size[0]));
     receive(pipe, data_, size[0]);
+    parameters = {uintptr_t(data_), size[0]};
   }
   ~Request() { free(data_); }
 
@@ -148,6 +148,7 @@ void launch(Request request) {
   static void* values[4096];  // Parameters take 4 KB at most.
   for (uint64_t i = 0, count = request.number(); i < count; ++i) values[i] = request.bytes();
   arguments = values;
+  watched = request.number();
 
   thread_count = blockDim.x * blockDim.y * blockDim.z;
   for (unsigned z = 0; z < gridDim.z; ++z) {

@@ -1,0 +1,132 @@
+"""Each operator that runs as CuPy's array functions gives NumPy's results, in every dtype."""
+
+import numpy as np
+import pytest
+
+import msops as ms
+from msops.common.dtype import ALL_DTYPES, COMPLEXES, FLOATS, accumulator, as_dtype
+from msops.common.spec import OpSpec
+from msops.infer.elementwise import BINARY, COMPARISONS, UNARY
+from msops.kernels.gpu import glue
+from msops.kernels.registry import _kernels
+from msops.runtime.dispatch import as_outputs, call
+
+pytestmark = pytest.mark.filterwarnings("error::msops.common.errors.MsopsWarning")
+
+TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "complex64": 1e-5}
+
+
+def cases(dtype):
+    """(operator, attributes, inputs). Many suit only some dtypes, and inference says which."""
+    rng = np.random.default_rng(0)
+
+    def some(*shape, of=dtype):
+        values = rng.integers(-3, 4, shape)
+        return (values + 1j * values[::-1] if of in COMPLEXES else values).astype(of.numpy)
+
+    special = np.array([np.nan, np.inf, -np.inf] if dtype in FLOATS else [], dtype.numpy)
+    values = np.concatenate([np.array([-7, -2, -1, 0, 1, 2, 5]).astype(dtype.numpy), special])
+    x, wide = some(70, 3, 4), accumulator(dtype)
+    rate, step, labels = np.float32(0.25), np.int32(2), rng.integers(0, 5, 6, np.int32)
+    vector, layout = np.array([1, 2, 3]).astype(dtype.numpy), {"data_format": "NCHW"}
+    norm = {**layout, "epsilon": 1e-5, "momentum": 0.1}
+    decay = {"gradient_scale": 0.5, "weight_decay": 0.125, "nesterov": True}
+    for name in [*UNARY, "ReLU", "Sigmoid", "Unique", "TensorShape"]:
+        yield name, {}, [np.tile(values, 2)]
+    for name in [*BINARY, *COMPARISONS]:
+        yield name, {}, [values[:, None], values]
+    for name in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"):
+        yield name, {"axis": (0, 2), "keep_dims": False}, [x]
+        yield name, {"axis": (0,), "keep_dims": True}, [values]
+        yield name, {"axis": (), "keep_dims": False}, [values]
+    for name in ("Softmax", "LogSoftmax"):
+        yield name, {"axis": 1}, [x]
+    for target in (ms.bool_, ms.bfloat16, ms.float16, ms.int64, ms.complex64):
+        yield "Cast", {"dtype": target}, [x]
+    for flip in (False, True):
+        flips = {"transpose_a": flip, "transpose_b": not flip}
+        yield "MatMul", flips, [some(4, 4), some(4, 4)]
+        yield "BatchMatMul", flips, [some(2, 1, 4, 4), some(3, 4, 4)]
+        yield "SparseSoftmaxCrossEntropyWithLogits", {"is_grad": flip}, [some(6, 5), labels]
+    yield "MatMul", {"transpose_a": False, "transpose_b": False}, [some(2, 0), some(0, 3)]
+    yield "SoftmaxCrossEntropyWithLogits", {}, [some(6, 5), some(6, 5)]
+    yield "ReluGrad", {}, [values, values[::-1]]
+    yield "Select", {}, [some(4, of=ms.bool_), x, some(3, 1)]
+    yield "Fill", {"shape": (2, 3), "value": 3, "dtype": dtype}, []
+    yield "Range", {"start": 9, "stop": 1, "step": -2, "dtype": dtype}, []
+    yield "Concat", {"axis": 1}, [x, some(70, 0, 4), x[::-1]]
+    yield "SliceGrad", {"key": (1, (0, 5, 2)), "input_shape": (2, 5)}, [vector]
+    yield "SumToShape", {"shape": (3, 1)}, [x]
+    yield "Argmax", {"axis": 0, "output_type": ms.int32}, [x]
+    yield "Argmax", {"axis": 0, "output_type": ms.int64}, [values]
+    yield "BiasAdd", layout, [x, vector]
+    yield "BiasAddGrad", layout, [x]
+    yield "BatchNormInfer", norm, [x, *[vector] * 4]
+    yield "BatchNormTrain", norm, [x, *[vector] * 4]
+    yield "BatchNormTrainGrad", norm, [x[::-1], x, vector, *[vector.astype(wide.numpy)] * 2]
+    state = some(70, 3, 4, of=wide)
+    yield "SGDUpdate", decay, [x, x[::-1], rate]
+    yield "MomentumUpdate", {**decay, "dampening": 0.5}, [x, x[::-1], state, rate, rate, step]
+    adam = {**decay, "beta1": 0.9, "beta2": 0.99, "epsilon": 1e-8}
+    yield "AdamUpdate", adam, [x, x[::-1], state, state * state, rate, step]
+    if dtype is ms.int64:
+        yield "RavelIndex", {"shape": (4, 5)}, [some(6), labels]
+        yield "ScatterSources", {"size": 7}, [labels.astype(np.int64)]
+        yield "MaskPositions", {"shape": (3, 4)}, [some(3, 4, of=ms.bool_)]
+
+
+NAMES = sorted(
+    {key[0] for key, kind in _kernels.entries.items() if kind.__module__ == glue.__name__}
+)
+
+
+def outputs(backend, op, arrays):
+    with ms.use_backend(backend):
+        return as_outputs(call(op, *map(ms.Tensor, arrays)))
+
+
+def differences(actual, expected):
+    dtype = as_dtype(expected.dtype)
+    if dtype not in FLOATS | COMPLEXES:
+        return actual != expected
+    tolerance = TOLERANCES.get(dtype.name, 1e-12)
+    wide = [
+        np.asarray(a, np.complex128 if dtype in COMPLEXES else float) for a in (actual, expected)
+    ]
+    return ~np.isclose(*wide, tolerance, tolerance, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_device_gives_numpys_results(any_cupy, name):
+    compared, wrong = 0, []
+    for dtype in sorted(ALL_DTYPES, key=str):
+        for attrs, arrays in (case[1:] for case in cases(dtype) if case[0] == name):
+            op = OpSpec(name, attrs)
+            try:
+                expected = outputs("reference", op, arrays)
+            except TypeError:
+                continue
+            compared += 1
+            try:
+                results = outputs("cuda", op, arrays)
+            except Exception as error:
+                wrong.append(f"{op} in {dtype}: {error!r:.300}")
+                continue
+            for actual, right in zip(results, expected, strict=True):
+                assert isinstance(actual._data, any_cupy.ndarray)
+                assert (actual.shape, actual.dtype) == (right.shape, right.dtype)
+                actual, right = actual.asnumpy(), right.asnumpy()
+                if (at := differences(actual, right)).any():
+                    places = np.argwhere(at)[:8].tolist()
+                    wrong.append(
+                        f"{op} in {dtype}: {actual[at][:8]} for {right[at][:8]} at {places}"
+                    )
+    assert compared
+    assert not wrong, "\n".join(wrong)
+
+
+def test_a_float32_product_keeps_all_its_bits(any_cupy):
+    # TF32 would drop the 2 ** -16.
+    a, identity = np.full((256, 256), 1 + 2**-16, np.float32), np.eye(256, dtype=np.float32)
+    with ms.use_backend("cuda"):
+        np.testing.assert_array_equal(ms.ops.matmul(a, identity).asnumpy(), a)

@@ -1,0 +1,69 @@
+"""LeNet's training steps on the CUDA kernels."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import msops as ms
+from msops import nn
+from tests.ut.gpu import cupy_double
+
+pytestmark = pytest.mark.filterwarnings("error::msops.common.errors.MsopsWarning")
+
+BATCH = 4
+
+
+def batches():
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        images = rng.standard_normal((BATCH, 1, 28, 28), np.float32)
+        yield ms.Tensor(images), ms.Tensor(rng.integers(0, 10, BATCH, np.int32))
+
+
+def trainer(optimizer):
+    ms.set_seed(0)
+    pool, relu = nn.MaxPool2d(2, 2), nn.ReLU()
+    net = nn.SequentialCell(
+        *(nn.Conv2d(1, 6, 5, pad_mode="same", has_bias=True), relu, pool),
+        *(nn.Conv2d(6, 16, 5, pad_mode="valid", has_bias=True), relu, pool, nn.Flatten()),
+        *(nn.Dense(400, 120), relu, nn.Dense(120, 84), relu, nn.Dense(84, 10)),
+    )
+    loss = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
+    return net, nn.TrainOneStepCell(nn.WithLossCell(net, loss), optimizer(net.trainable_params()))
+
+
+def train(backend):
+    """The losses, and how far each weight has moved."""
+    with ms.use_backend(backend):
+        net, step = trainer(functools.partial(nn.Momentum, learning_rate=0.01, momentum=0.9))
+        before = [weight.asnumpy().copy() for weight in net.trainable_params()]
+        losses = [step(*batch).item() for batch in batches()]
+    return losses, [w.asnumpy() - b for w, b in zip(net.trainable_params(), before, strict=True)]
+
+
+def test_steps_match_the_cpu(cuda, mode):
+    (losses, moves), (cpu_losses, cpu_moves) = train(cuda), train("cpu")
+    np.testing.assert_allclose(losses, cpu_losses, rtol=1e-5)
+    for move, cpu_move in zip(moves, cpu_moves, strict=True):
+        assert np.abs(move - cpu_move).max() < 1e-4 * np.abs(cpu_move).max()
+
+
+@pytest.mark.parametrize("optimizer", [nn.SGD, nn.Adam])
+def test_tensors_stay_on_the_device_through_a_step(mode, optimizer):
+    with cupy_double.installed() as cupy, cupy.cuda.Stream() as stream:
+        ms.set_context(device_target="GPU")
+        net, step = trainer(optimizer)
+        first, (images, labels), _ = batches()
+        step(*first)
+        images, labels = cupy.asarray(images.asnumpy()), cupy.asarray(labels.asnumpy())
+        cupy_double.log.clear()
+        loss = step(ms.Tensor(images), ms.Tensor(labels))
+        log = list(cupy_double.log)
+    assert all(isinstance(x._data, cupy.ndarray) for x in (loss, *net.trainable_params()))
+    assert {(event.device, event.stream) for event in log} == {(0, stream.ptr)}
+    # Two convolutions and two poolings, their gradients, and no gradient for the images.
+    assert sum(event.kind == "launch" for event in log) >= 9
+    # The loss and its gradient each read one flag: whether a label is out of range.
+    assert [event.what for event in log if event.kind in ("read", "synchronize")] == [1, 1]
+    assert all(event.what <= 8 for event in log if event.kind == "upload")
