@@ -28,7 +28,7 @@ FUNCTIONS = {
 VIEWS = {"ravel", "reshape", "swapaxes", "transpose", "view"}
 METHODS = {"all", "any", "argmax", "astype", "copy", "fill", "max", "min", "sum"}
 READERS = {"item", "tobytes", "tolist", "__bool__", "__float__", "__int__"}
-ATTRIBUTES = {"dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides"}
+ATTRIBUTES = {"base", "dtype", "itemsize", "nbytes", "ndim", "shape", "size", "strides"}
 UFUNC_OPTIONS = {"out", "dtype", "casting"}
 
 
@@ -121,8 +121,9 @@ def _compute(name, function, args, kwargs):
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     __hash__ = None
 
-    def __init__(self, host, device=None):
-        self._host, self.device = np.asarray(host), device or Device()
+    def __init__(self, host, base=None):
+        self._host, self.base = np.asarray(host), base
+        self.device = Device() if base is None else base.device
 
     def __getattr__(self, name):
         if name in ATTRIBUTES:
@@ -137,7 +138,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         if host.size and not np.may_share_memory(host, self._host):  # It took a copy.
             _unwrap(self)
             record("compute", "copy")
-        return ndarray(host, self.device)
+            return ndarray(host)
+        return ndarray(host, self if self.base is None else self.base)
 
     @property
     def real(self):
