@@ -15,7 +15,7 @@ from msops.runtime.dispatch import as_outputs, as_result, call
 def check_items(op: OpSpec, inputs: Sequence[Tensor], batched: Sequence[bool]) -> None:
     """Infers one item's call, so that an error speaks of the user's shapes and not folded ones."""
     specs = [
-        TensorSpec(tuple(UNKNOWN if type(n) is Dim else n for n in x.shape[flag:]), x.dtype)
+        TensorSpec(tuple(UNKNOWN if isinstance(n, Dim) else n for n in x.shape[flag:]), x.dtype)
         for x, flag in zip(inputs, batched, strict=True)
     ]
     infer(op.with_dims(lambda _: None) if op.dims() else op, specs)

@@ -22,11 +22,8 @@ __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d"]
 
 def convolve(op: OpSpec, x: Operand, weight: Operand, bias: Operand | None) -> Tensor:
     weight = as_tensor(weight, op.label, "weight")
-    y: Tensor
-    if bias is None:
-        y = call_on_images(op, x, weight)
-    else:
-        y = call_on_images(op, x, weight, as_tensor(bias, op.label, "bias"))
+    extras = () if bias is None else (as_tensor(bias, op.label, "bias"),)
+    y: Tensor = call_on_images(op, x, weight, *extras)
     return y
 
 

@@ -4,6 +4,7 @@ A case is a function of the library's top module, so the same text runs on both.
 imported only when a case runs.
 """
 
+import contextlib
 import functools
 import inspect
 
@@ -17,6 +18,8 @@ import msops
 def libraries():
     mindspore = pytest.importorskip("mindspore")
     mindspore.set_device("CPU")
+    with contextlib.suppress(SystemError):  # Under NumPy 2, its first parse of a tuple fails.
+        mindspore.ops.reshape(mindspore.Tensor([1.0]), (1,))
     return mindspore, msops
 
 

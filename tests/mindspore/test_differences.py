@@ -41,3 +41,15 @@ def test_a_negative_index_has_a_gradient():
         return ms.grad(lambda x: ms.ops.gather(x, ms.Tensor([-1]), 0))(ms.Tensor(floats(3)))
 
     assert both(gradient) == [[0, 0, 0], [0, 0, 1]]
+
+
+def test_full_keeps_a_fraction():
+    assert both(lambda ms: ms.ops.full((1,), 1.5)) == [[1], [1.5]]
+
+
+def test_labels_have_a_gradient():
+    def gradient(ms):
+        loss, logits = ms.ops.SoftmaxCrossEntropyWithLogits(), ms.Tensor([[0.0, 0.0]])
+        return ms.grad(lambda labels: loss(logits, labels)[0])(ms.Tensor([[1.0, 0.0]]))
+
+    np.testing.assert_allclose(both(gradient), [[0, 0], [np.log(2)] * 2], rtol=1e-6)
