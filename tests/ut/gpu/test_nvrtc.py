@@ -31,6 +31,7 @@ def descendants(kind):
 
 import_all(gpu.__name__)
 KERNELS = [kind for kind in descendants(CudaKernel) if kind.__module__.startswith("msops.")]
+KERNELS = [kind for kind in KERNELS if kind.get_op_support()]
 LISTED = defaultdict(dict)
 for kind in KERNELS:
     for each in kind.instantiations():
@@ -45,7 +46,7 @@ def problems(path, instantiations, arch):
 
 
 def test_every_kernel_class_and_every_global_function_is_listed():
-    assert [k for k in KERNELS if k.get_op_support() and not list(k.instantiations())] == []
+    assert [k for k in KERNELS if not list(k.instantiations())] == []
     assert sorted(FOLDER.glob("*.cu")) == FILES
     for path in FILES:
         text = re.sub(r"__launch_bounds__\((?:[^()]|\([^()]*\))*\)", "", path.read_text())
