@@ -55,6 +55,7 @@ from msops.kernels.backend import use_backend
 from msops.kernels.cpu.cores import use_cores
 from msops.kernels.kernel_mod import KernelMod
 from msops.kernels.registry import register_kernel
+from msops.nn.checkpoint import load_checkpoint, load_param_into_net, save_checkpoint
 from msops.runtime.dispatch import call
 from msops.runtime.executor import prepare
 from msops.runtime.graph.explain import explain
@@ -102,6 +103,8 @@ __all__ = [
     "int32",
     "int64",
     "jit",
+    "load_checkpoint",
+    "load_param_into_net",
     "nn",
     "ops",
     "prepare",
@@ -114,6 +117,7 @@ __all__ = [
     "register_kernel",
     "register_no_gradient",
     "register_value_dependent",
+    "save_checkpoint",
     "set_context",
     "set_device",
     "set_seed",
@@ -129,8 +133,5 @@ __all__ = [
     "vmap",
 ]
 
-globals().update(
-    {name: getattr(nn, name) for name in dir(nn) if name.endswith(("_checkpoint", "into_net"))}
-)
 vars(ops).update(GradOperation=_GradOperation, grad=grad, value_and_grad=value_and_grad, vmap=vmap)
 _aliases.install()

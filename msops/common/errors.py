@@ -51,10 +51,14 @@ class TraceError(RuntimeError):
         return f"{self.location} needs {self.args[0]}, which is unknown while a graph is traced"
 
 
+def is_in_package(file: str) -> bool:
+    return file.startswith(_PACKAGE_FOLDER)
+
+
 def user_frame() -> tuple[int, str]:
     """The nearest frame outside msops: its stack level, seen from the caller, and `file:line`."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+    while frame.f_back is not None and is_in_package(frame.f_code.co_filename):
         frame, level = frame.f_back, level + 1
     return level, f"{frame.f_code.co_filename}:{frame.f_lineno}"
 

@@ -56,7 +56,7 @@ class Plugin(NamedTuple):
     """An installed plugin, with the error that stopped it from loading if there was one."""
 
     name: str
-    module: str
+    package: str
     error: str | None
 
 
@@ -88,5 +88,5 @@ def load_plugins() -> list[Plugin]:
                 except (Exception, SystemExit) as cause:
                     error = f"{type(cause).__name__}: {cause}"
                     warn(f"The msops plugin '{entry.name}' failed to load: {error}")
-                _plugins.append(Plugin(entry.name, entry.value, error))
+                _plugins.append(Plugin(entry.name, entry.module.partition(".")[0], error))
         return _plugins

@@ -1,8 +1,19 @@
-"""Cells, layers, losses, optimizers and checkpoints."""
+"""Cells, layers, losses and optimizers."""
 
-import importlib
-import pkgutil
+from msops.nn.basic import Dense, Flatten, Identity, Pad, ReLU
+from msops.nn.cell import Cell
+from msops.nn.container import CellList, SequentialCell
+from msops.nn.convolution import Conv1d, Conv2d, Conv2dTranspose, Conv3d
+from msops.nn.loss import CrossEntropyLoss, LossBase, MSELoss, SoftmaxCrossEntropyWithLogits
+from msops.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from msops.nn.optimizer import SGD, Adam, Momentum, Optimizer
+from msops.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
+from msops.nn.training import TrainOneStepCell, WithLossCell
 
-for _module in pkgutil.iter_modules(__path__):
-    _loaded = importlib.import_module(f"{__name__}.{_module.name}")
-    globals().update({_name: getattr(_loaded, _name) for _name in getattr(_loaded, "__all__", ())})
+__all__ = [
+    "SGD", "Adam", "AvgPool1d", "AvgPool2d", "AvgPool3d", "BatchNorm1d", "BatchNorm2d",
+    "BatchNorm3d", "Cell", "CellList", "Conv1d", "Conv2d", "Conv2dTranspose", "Conv3d",
+    "CrossEntropyLoss", "Dense", "Flatten", "Identity", "LossBase", "MSELoss", "MaxPool1d",
+    "MaxPool2d", "MaxPool3d", "Momentum", "Optimizer", "Pad", "ReLU", "SequentialCell",
+    "SoftmaxCrossEntropyWithLogits", "TrainOneStepCell", "WithLossCell",
+]  # fmt: skip

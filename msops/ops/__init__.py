@@ -1,8 +1,206 @@
 """Operators: the Primitives and their functional forms."""
 
-import importlib
-import pkgutil
+from typing import Any as _Any
 
-for _module in pkgutil.iter_modules(__path__):
-    _loaded = importlib.import_module(f"{__name__}.{_module.name}")
-    globals().update({_name: getattr(_loaded, _name) for _name in getattr(_loaded, "__all__", ())})
+from msops.ops import tensor_methods  # noqa: F401  Installs Tensor's arithmetic.
+from msops.ops.activation import (
+    LogSoftmax,
+    ReLU,
+    ReluGrad,
+    Sigmoid,
+    Softmax,
+    log_softmax,
+    relu,
+    sigmoid,
+    softmax,
+)
+from msops.ops.arithmetic import (
+    Add,
+    Div,
+    FloorDiv,
+    FloorMod,
+    Maximum,
+    Minimum,
+    Mul,
+    Pow,
+    RealDiv,
+    Sub,
+    add,
+    div,
+    floor_div,
+    floor_mod,
+    maximum,
+    minimum,
+    mul,
+    pow,
+    sub,
+)
+from msops.ops.comparison import (
+    Equal,
+    Greater,
+    GreaterEqual,
+    Less,
+    LessEqual,
+    LogicalAnd,
+    LogicalNot,
+    LogicalOr,
+    NotEqual,
+    equal,
+    greater,
+    greater_equal,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    not_equal,
+)
+from msops.ops.convolution import (
+    Conv2D,
+    Conv2DBackpropFilter,
+    Conv2DBackpropInput,
+    Conv2DTranspose,
+    Conv3D,
+    Conv3DBackpropFilter,
+    Conv3DBackpropInput,
+)
+from msops.ops.convolution_functions import conv1d, conv2d, conv3d, conv_transpose2d
+from msops.ops.creation import Fill, arange, fill, full, ones, ones_like, zeros, zeros_like
+from msops.ops.elementwise import Select, clamp, select, where
+from msops.ops.gather import (
+    Gather,
+    GatherD,
+    GatherDGradV2,
+    GatherGrad,
+    gather,
+    gather_d,
+    gather_elements,
+)
+from msops.ops.joining import Concat, Stack, cat, concat, stack
+from msops.ops.layout import (
+    BroadcastTo,
+    ExpandDims,
+    Flatten,
+    Reshape,
+    Squeeze,
+    Transpose,
+    broadcast_to,
+    expand_dims,
+    flatten,
+    permute,
+    reshape,
+    squeeze,
+    swapaxes,
+    transpose,
+    unsqueeze,
+)
+from msops.ops.linear import BatchMatMul, BiasAdd, BiasAddGrad, MatMul, bias_add, matmul
+from msops.ops.loss import SoftmaxCrossEntropyWithLogits, SparseSoftmaxCrossEntropyWithLogits
+from msops.ops.normalization import BatchNorm, batch_norm
+from msops.ops.pad import Pad, pad
+from msops.ops.pooling import (
+    AvgPool,
+    AvgPool3D,
+    MaxPool,
+    MaxPool3D,
+    MaxPoolWithArgmax,
+    MaxPoolWithArgmaxV2,
+)
+from msops.ops.pooling_functions import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool2d_grad,
+    max_pool3d,
+)
+from msops.ops.pooling_grad import (
+    MaxPool3DGrad,
+    MaxPoolGrad,
+    MaxPoolGradGrad,
+    MaxPoolGradWithArgmax,
+    MaxPoolGradWithArgmaxV2,
+)
+from msops.ops.pooling_grad_avg import AvgPool3DGrad, AvgPoolGrad
+from msops.ops.primitive import Primitive, prim_attr_register
+from msops.ops.promotion import Cast, cast
+from msops.ops.reduction import (
+    Argmax,
+    ReduceMax,
+    ReduceMean,
+    ReduceMin,
+    ReduceSum,
+    amax,
+    amin,
+    argmax,
+    mean,
+    sum,
+)
+from msops.ops.structure import Assign, Depend, Shape, TensorShape, assign, depend, shape
+from msops.ops.unary import (
+    Abs,
+    Exp,
+    Identity,
+    Log,
+    Neg,
+    Sign,
+    Sqrt,
+    Square,
+    StopGradient,
+    Tanh,
+    abs,
+    deepcopy,
+    exp,
+    log,
+    neg,
+    sign,
+    sqrt,
+    square,
+    stop_gradient,
+    tanh,
+)
+from msops.ops.unique import Unique, unique
+from msops.ops.window import (
+    BartlettWindow,
+    BlackmanWindow,
+    HammingWindow,
+    bartlett_window,
+    blackman_window,
+    hamming_window,
+    hann_window,
+)
+
+# They belong to a higher folder, so the top-level package installs them.
+GradOperation: _Any
+grad: _Any
+value_and_grad: _Any
+vmap: _Any
+
+__all__ = [
+    "Abs", "Add", "Argmax", "Assign", "AvgPool", "AvgPool3D", "AvgPool3DGrad", "AvgPoolGrad",
+    "BartlettWindow", "BatchMatMul", "BatchNorm", "BiasAdd", "BiasAddGrad", "BlackmanWindow",
+    "BroadcastTo", "Cast", "Concat", "Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput",
+    "Conv2DTranspose", "Conv3D", "Conv3DBackpropFilter", "Conv3DBackpropInput", "Depend", "Div",
+    "Equal", "Exp", "ExpandDims", "Fill", "Flatten", "FloorDiv", "FloorMod", "Gather", "GatherD",
+    "GatherDGradV2", "GatherGrad", "GradOperation", "Greater", "GreaterEqual", "HammingWindow",
+    "Identity", "Less", "LessEqual", "Log", "LogSoftmax", "LogicalAnd", "LogicalNot", "LogicalOr",
+    "MatMul", "MaxPool", "MaxPool3D", "MaxPool3DGrad", "MaxPoolGrad", "MaxPoolGradGrad",
+    "MaxPoolGradWithArgmax", "MaxPoolGradWithArgmaxV2", "MaxPoolWithArgmax", "MaxPoolWithArgmaxV2",
+    "Maximum", "Minimum", "Mul", "Neg", "NotEqual", "Pad", "Pow", "Primitive", "ReLU", "RealDiv",
+    "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReluGrad", "Reshape", "Select", "Shape",
+    "Sigmoid", "Sign", "Softmax", "SoftmaxCrossEntropyWithLogits",
+    "SparseSoftmaxCrossEntropyWithLogits", "Sqrt", "Square", "Squeeze", "Stack", "StopGradient",
+    "Sub", "Tanh", "TensorShape", "Transpose", "Unique", "abs", "add", "amax", "amin", "arange",
+    "argmax", "assign", "avg_pool1d", "avg_pool2d", "avg_pool3d", "bartlett_window", "batch_norm",
+    "bias_add", "blackman_window", "broadcast_to", "cast", "cat", "clamp", "concat", "conv1d",
+    "conv2d", "conv3d", "conv_transpose2d", "deepcopy", "depend", "div", "equal", "exp",
+    "expand_dims", "fill", "flatten", "floor_div", "floor_mod", "full", "gather", "gather_d",
+    "gather_elements", "grad", "greater", "greater_equal", "hamming_window", "hann_window", "less",
+    "less_equal", "log", "log_softmax", "logical_and", "logical_not", "logical_or", "matmul",
+    "max_pool1d", "max_pool2d", "max_pool2d_grad", "max_pool3d", "maximum", "mean", "minimum",
+    "mul", "neg", "not_equal", "ones", "ones_like", "pad", "permute", "pow", "prim_attr_register",
+    "relu", "reshape", "select", "shape", "sigmoid", "sign", "softmax", "sqrt", "square", "squeeze",
+    "stack", "stop_gradient", "sub", "sum", "swapaxes", "tanh", "transpose", "unique", "unsqueeze",
+    "value_and_grad", "vmap", "where", "zeros", "zeros_like",
+]  # fmt: skip

@@ -1,0 +1,173 @@
+"""A sample call, and the variations on it that the checks try."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msops.common.dtype import FLOATS, DType, as_dtype
+from msops.common.spec import OpSpec, TensorSpec
+from msops.common.tensor import Tensor, as_tensor, is_tensor_like
+from msops.common.tree import leaves, map_leaves
+from msops.infer.registry import infer, value_dependent_inputs
+from msops.kernels.backend import use_backend
+from msops.ops.primitive import Primitive
+from msops.runtime.dispatch import as_outputs, as_result
+from msops.runtime.prepared import input_specs
+from msops.testing.sample import Sample, is_built_in
+
+HostArray: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    op: Primitive
+    args: tuple[Any, ...]
+    expected: tuple[Any, ...] | None = None
+
+    @staticmethod
+    def of(sample: Sample) -> Case:
+        def host(leaf: Any) -> Any:
+            return as_tensor(leaf, "Sample", "args").asnumpy() if is_tensor_like(leaf) else leaf
+
+        expected = None if sample.expected is None else tuple(as_outputs(sample.expected))
+        return Case(sample.op, map_leaves(host, sample.args), expected)
+
+    @cached_property
+    def arrays(self) -> list[HostArray]:
+        """The tensors among the arguments."""
+        return [leaf for leaf in leaves(self.args) if isinstance(leaf, np.ndarray)]
+
+    @cached_property
+    def bound(self) -> tuple[OpSpec, list[HostArray]]:
+        """The operator and the inputs as its kernel gets them."""
+        op, inputs = self.op.bind(*self.with_tensors([Tensor.from_numpy(a) for a in self.arrays]))
+        return op, [x.asnumpy() for x in inputs]
+
+    @cached_property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return input_specs(*self.bound)
+
+    @cached_property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return infer(self.bound[0], self.inputs)
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype under which its kernel is registered."""
+        return self.outputs[0].dtype
+
+    @cached_property
+    def reference(self) -> list[HostArray]:
+        with use_backend("reference"):
+            return self.run()
+
+    def with_tensors(self, tensors: Sequence[Any]) -> tuple[Any, ...]:
+        pending = iter(tensors)
+        args: tuple[Any, ...] = map_leaves(
+            lambda leaf: next(pending) if isinstance(leaf, np.ndarray) else leaf, self.args
+        )
+        return args
+
+    def call(self, *tensors: Tensor) -> Any:
+        """The operator as a function of its tensors alone, less any results that its front end
+        adds to the kernel's."""
+        return as_result(as_outputs(self.op(*self.with_tensors(tensors)))[: len(self.outputs)])
+
+    def tensors(self) -> list[Tensor]:
+        return [Tensor(array) for array in self.arrays]
+
+    def run(self, function: Callable[..., Any] | None = None) -> list[HostArray]:
+        return to_arrays((function or self.call)(*self.tensors()))
+
+    def vary(self, change: Callable[[HostArray], HostArray]) -> Case:
+        return replace(self, args=self.with_tensors(list(map(change, self.arrays))), expected=None)
+
+    def is_accepted(self) -> bool:
+        try:
+            return bool(self.outputs)
+        except (TypeError, ValueError):
+            return False
+
+    @property
+    def data_dtype(self) -> DType | None:
+        """The dtype of its first float tensor."""
+        return next((d for a in self.arrays if (d := as_dtype(a.dtype)) in FLOATS), None)
+
+    def cast(self, dtype: DType) -> Case:
+        """The same call with its data in another dtype."""
+        source = self.data_dtype
+
+        def convert(array: HostArray) -> HostArray:
+            if as_dtype(array.dtype) is not source:
+                return array
+            if dtype not in FLOATS:  # Spread out and never 0, so that integers tell things apart.
+                array = np.nan_to_num(np.abs(array.astype(np.float64)) * 7, posinf=0) % 11 + 1
+            return np.asarray(array).astype(dtype.numpy)
+
+        return self if dtype is source else self.vary(convert)
+
+    def resized(self, axis: int, size: int) -> Iterator[Case]:
+        """The accepted calls with another size along an axis, filled with the same values: for
+        every tensor that shares the first one's size there, then for the first one alone."""
+        if not self.arrays or not self.arrays[0].size or value_dependent_inputs(self.bound[0].name):
+            return
+        first = self.arrays[0]
+
+        def resize(array: HostArray) -> HostArray:
+            if array.ndim != first.ndim or array.shape[axis] != first.shape[axis]:
+                return array
+            return array.take(np.arange(size), axis, mode="wrap")
+
+        for change in (resize, lambda array: resize(array) if array is first else array):
+            if first.ndim and (case := self.vary(change)).is_accepted():
+                yield case
+                return
+
+    def program(self, backend: str) -> str:
+        """Python that repeats the call."""
+        kind, lines = type(self.op), ["import msops as ms", "import numpy as np"]
+        package = kind.__module__.partition(".")[0]
+        if is_built_in(kind):
+            package = "msops.ops"
+        elif not hasattr(sys.modules.get(package), kind.__name__):
+            package = kind.__module__
+        lines.append(f"from {package} import {kind.__name__}")
+        if not all(np.isfinite(array).all() for array in self.arrays):
+            lines.append("from numpy import inf, nan")
+        lines += [f"x{i} = {_literal(array)}" for i, array in enumerate(self.arrays)]
+        positional, named = self.op._arguments
+        attributes = [*map(repr, positional), *(f"{k}={v!r}" for k, v in named.items())]
+        names = self.with_tensors([_Name(f"x{i}") for i in range(len(self.arrays))])
+        call = f"{kind.__name__}({', '.join(attributes)})({', '.join(map(repr, names))})"
+        lines += [f"with ms.use_backend({backend!r}):", f"    print({call})"]
+        return "\n".join(lines).replace("msops.", "ms.").replace("from ms.", "from msops.")
+
+
+class _Name(str):
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _literal(array: HostArray) -> str:
+    values = array.ravel()[:48]
+    if as_dtype(array.dtype) in FLOATS:
+        listed: Any = [float(f"{float(value):.6g}") for value in values]
+    else:
+        listed = values.tolist()
+    text = f"np.array({listed}, {array.dtype.name!r})"
+    if array.size > values.size:
+        return f"np.resize({text}, {array.shape})  # The sample's first values, repeated."
+    return text if array.ndim == 1 else f"{text}.reshape({array.shape})"
+
+
+def to_arrays(result: Any) -> list[HostArray]:
+    return [y.asnumpy() for y in leaves(result)]

@@ -1,0 +1,166 @@
+"""`check_op`: runs every check, and turns what each finds into a Result."""
+
+from __future__ import annotations
+
+import difflib
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from msops.common import context
+from msops.common.dtype import DType
+from msops.common.errors import BackendError, CompileError, is_in_package
+from msops.common.registry import load_plugins
+from msops.common.validator import Validator
+from msops.kernels.backend import BACKENDS
+from msops.ops.primitive import Primitive
+from msops.testing import (
+    docstring_checks,
+    gradient_checks,
+    inference_checks,
+    kernel_checks,
+    mode_checks,
+)
+from msops.testing.report import Failure, Report, Result, Skip
+from msops.testing.sample import Sample, primitives, samples_of
+from msops.testing.subject import Subject
+
+# Checks that come after "kernel" on a back end, and are made only if that passed.
+_ON_EACH_BACKEND: dict[str, Callable[[Subject, str], None]] = {
+    "every dtype": kernel_checks.check_dtypes_reached,
+    "resize": kernel_checks.check_resize,
+    "empty inputs": kernel_checks.check_empty_inputs,
+    "strided inputs": kernel_checks.check_strided_inputs,
+    "repeatability": kernel_checks.check_repeatability,
+    "graph mode": mode_checks.check_graph_mode,
+    "dynamic shapes": mode_checks.check_dynamic_shapes,
+    "prepare": mode_checks.check_prepare,
+    "gradient": gradient_checks.check_gradient,
+}
+
+
+def find_primitive(operator: Any) -> type[Primitive]:
+    """The class of an operator given by name, class or instance."""
+    if isinstance(operator, Primitive):
+        return type(operator)
+    if isinstance(operator, type) and issubclass(operator, Primitive):
+        return operator
+    check = Validator("check_op")
+    if not isinstance(operator, str):
+        check.fail("operator", "a Primitive, its class or its name", repr(operator), TypeError)
+    if operator not in primitives():
+        load_plugins()
+    known = primitives()
+    if operator not in known:
+        near = difflib.get_close_matches(operator, known) or list(known)
+        check.fail("operator", f"a known operator, such as {', '.join(near[:3])}", repr(operator))
+    return known[operator]
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, Failure):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not is_in_package(f.filename) and "-packages" not in f.filename]
+    place = (own or frames)[-1]
+    where = "" if isinstance(error, CompileError) else f"\nAt {place.filename}:{place.lineno}."
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def run_checks(
+    kind: type[Primitive],
+    samples: Sequence[Sample] | None = None,
+    backends: Sequence[str] = BACKENDS,
+    dtypes: Iterable[DType] | None = None,
+    on_start: Callable[[str, str], object] = lambda check, backend: None,
+) -> Iterator[Result]:
+    """Yields each Result as it is found, and calls `on_start(check, backend)` before each."""
+    name = kind.__name__
+    try:
+        subject = Subject(kind, samples_of(name) if samples is None else samples, dtypes)
+    except Exception as error:
+        yield Result(name, "samples", "", "failed", _explain(error))
+        return
+    if not subject.samples and kind.__call__ is not Primitive.__call__:
+        yield Result(name, "kernel", "", "skipped", "it has no kernel of its own, and no samples")
+        return
+
+    def attempt(check: str, run: Callable[..., None], backend: str = "", *after: Result) -> Result:
+        for earlier in after:
+            if earlier.status == "skipped" and earlier.backend == backend != "":
+                return Result(name, check, backend, "skipped", earlier.message)
+            if earlier.status == "failed":
+                return Result(name, check, backend, "skipped", "an earlier check failed")
+        on_start(check, backend)
+        mode, context.settings.mode = context.settings.mode, context.PYNATIVE_MODE
+        subject.trying = None
+        try:
+            run(subject, *([backend] if backend else []))
+        except (Skip, BackendError) as reason:
+            return Result(name, check, backend, "skipped", str(reason))
+        except Exception as error:
+            case = subject.trying
+            program = case.program(backend or "reference") if case else ""
+            return Result(name, check, backend, "failed", _explain(error), program)
+        finally:
+            context.settings.mode = mode
+        return Result(name, check, backend, "passed")
+
+    yield (inference := attempt("inference", inference_checks.check_inference))
+    yield (reference := attempt("kernel", kernel_checks.check_kernel, "reference", inference))
+    base = [inference, reference]
+    yield (values := attempt("expected values", inference_checks.check_expected_values, "", *base))
+    base.append(values)
+    yield attempt("bad inputs", inference_checks.check_bad_inputs, "", inference)
+    kernels = []
+    for backend in dict.fromkeys(["reference", *backends]):
+        kernel = reference
+        if backend != "reference":
+            yield (kernel := attempt("kernel", kernel_checks.check_kernel, backend, *base))
+        kernels.append(kernel)
+        for check, run in _ON_EACH_BACKEND.items():
+            yield attempt(check, run, backend, *base, kernel)
+        if backend == "cuda-sim":
+            yield attempt("NVRTC", kernel_checks.check_nvrtc, backend, *base, kernel)
+    yield (traces := attempt("bprop traces", gradient_checks.check_bprop_traces, "", *base))
+    yield attempt("dynamic gradient", mode_checks.check_dynamic_gradient, "", *base, traces)
+    yield attempt("vmap", mode_checks.check_vmap, "", *base)
+    yield attempt("docstring", docstring_checks.check_docstring)
+    yield attempt("examples", docstring_checks.check_examples, "", *base, *kernels)
+
+
+def check_op(
+    operator: Any,
+    samples: Iterable[Sample] | None = None,
+    *,
+    backends: Sequence[str] = BACKENDS,
+    dtypes: Iterable[DType] | None = None,
+    raise_on_failure: bool = True,
+) -> Report:
+    """Tests an operator as a reviewer would. What cannot be checked is reported as skipped.
+
+    Args:
+        operator: A Primitive, its class or its name.
+        samples: Calls to start from. By default, those given to `register_samples`.
+        backends: The back ends to check. "reference" is always among them.
+        dtypes: The dtypes to run the kernels in. By default, all that they are registered for.
+        raise_on_failure: Raise AssertionError, with the report as its text, if a check fails.
+
+    Examples:
+        >>> import numpy as np
+        >>> from msops import ops
+        >>> from msops.testing import Sample, check_op
+        >>> sample = Sample(ops.ReLU(), np.array([-1.0, 2.0]), expected=[0, 2])
+        >>> check_op(ops.ReLU, [sample], backends=["reference"]).ok
+        True
+    """
+    check = Validator("check_op")
+    for backend in backends:
+        check.check_choice("backends", backend, BACKENDS)
+    listed = (
+        None if samples is None else [check.check_value_type("samples", s, Sample) for s in samples]
+    )
+    report = Report(run_checks(find_primitive(operator), listed, backends, dtypes))
+    if raise_on_failure and not report.ok:
+        raise AssertionError("\n".join([*map(str, report.failures), report.summary]))
+    return report

@@ -1,0 +1,179 @@
+"""Checks that each back end's kernel goes through."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from msops.common.dtype import DType, describe
+from msops.common.errors import BackendError
+from msops.common.tensor import Tensor
+from msops.kernels.backend import get_backend, use_backend
+from msops.kernels.cpu.cores import use_cores
+from msops.runtime.prepared import Prepared
+from msops.testing.case import Case, HostArray, to_arrays
+from msops.testing.compare import require_close, same_bits
+from msops.testing.harness import launch_watched
+from msops.testing.inference_checks import check_reference_kernel
+from msops.testing.report import Failure, Skip
+from msops.testing.subject import Subject, is_refusal
+
+_SHARED_OUT = 200_000  # Enough elements for a C++ kernel to use several threads.
+
+
+def _prepare(case: Case, backend: str) -> Prepared:
+    return Prepared(case.bound[0], case.inputs, get_backend(backend))
+
+
+def _wanted_cases(subject: Subject, backend: str) -> list[Case]:
+    cases = [cast for case in subject.cases for cast in subject.in_every_dtype(case)]
+    wanted = [case for case in cases if case.dtype in subject.dtypes] or cases
+    grown = [other for case in subject.plain(backend) for other in subject.at_other_shapes(case)]
+    return subject.on(backend, wanted + grown)
+
+
+def check_kernel(subject: Subject, backend: str) -> None:
+    """In each dtype, it treats its buffers properly and agrees with the reference."""
+    if backend == "reference":
+        check_reference_kernel(subject)
+        return
+    for case in subject.each(_wanted_cases(subject, backend)):
+        prepared = _prepare(case, backend)
+        outputs = launch_watched(case, prepared, prepared.kernel)
+        fault = f"The {backend} kernel computes wrong values"
+        require_close(outputs, case.reference, fault, "the reference")
+
+
+def check_dtypes_reached(subject: Subject, backend: str) -> None:
+    """The samples reach every dtype that the kernel is registered for."""
+    reached: set[DType] = {case.dtype for case in _wanted_cases(subject, backend)}
+    if missed := subject.registered(backend) - reached:
+        raise Skip(f"not run for {describe(missed)}")
+
+
+def check_resize(subject: Subject, backend: str) -> None:
+    """One kernel, resized from shape to shape and back, gives what a new one gives."""
+    pairs = [
+        (case, other) for case in subject.plain(backend) for other in subject.at_other_shapes(case)
+    ]
+    pairs += itertools.permutations(subject.plain(backend), 2)
+    pairs = [
+        (case, other)
+        for case, other in pairs
+        if case.bound[0] == other.bound[0]
+        and [(s.dtype, s.ndim) for s in case.inputs] == [(s.dtype, s.ndim) for s in other.inputs]
+        and all(spec.size for spec in case.outputs + other.outputs)
+    ]
+    if not pairs:
+        raise Skip("no two samples differ only in shape")
+    for first, second in pairs[:6]:
+        original = _prepare(first, backend)
+        for case in subject.each((second, first)):
+            original.kernel.reset_resource()
+            original.kernel.resize(case.inputs, case.outputs)
+            fresh = _prepare(case, backend)
+            fault = "A kernel that is resized keeps something of its last shape"
+            try:
+                reused = launch_watched(case, fresh, original.kernel)
+            except Exception as error:
+                raise Failure(f"{fault}: {error}") from error
+            require_close(reused, launch_watched(case, fresh, fresh.kernel), fault, "a new kernel")
+
+
+def check_empty_inputs(subject: Subject, backend: str) -> None:
+    checked = False
+    empties = (empty for case in subject.plain(backend) for empty in case.resized(0, 0))
+    for case in subject.each(empties):
+        try:
+            wanted = case.reference
+        except Exception as error:
+            if is_refusal(error):
+                continue
+            raise
+        prepared, checked = _prepare(case, backend), True
+        outputs = launch_watched(case, prepared, prepared.kernel)
+        require_close(outputs, wanted, "The kernel mishandles an empty input", "the reference")
+    if not checked:
+        raise Skip("the operator accepts no sample with an empty first axis")
+
+
+def _layouts(array: HostArray) -> Iterator[tuple[str, HostArray]]:
+    """The same values, lying otherwise. Each has room around it, for a kernel that reads on."""
+    size, itemsize = array.size, array.itemsize
+    gapped = np.ones(2 * size, array.dtype)[::2].reshape(array.shape)
+    reverse = np.ones(2 * size, array.dtype)[:size][::-1].reshape(array.shape)
+    unaligned = np.ndarray(array.shape, array.dtype, bytearray(size * itemsize + 1), 1)
+    for name, view in (("with gaps", gapped), ("reversed", reverse), ("unaligned", unaligned)):
+        view[...] = array
+        view.flags.writeable = False
+        yield name, view
+    yield "in column-major order", np.array(array, order="F")
+    is_swappable = array.dtype.kind != "V"  # bfloat16 has one byte order.
+    yield "byte-swapped", array.astype(array.dtype.newbyteorder()) if is_swappable else array
+
+
+def check_strided_inputs(subject: Subject, backend: str) -> None:
+    cases = [case for case in subject.plain(backend) if case.arrays]
+    if not cases:
+        raise Skip("the operator has no tensor input")
+    with use_backend(backend):
+        for case in subject.each(cases):
+            wanted = case.run()
+            for layouts in zip(*map(_layouts, case.arrays), strict=True):
+                fault = f"The kernel ignores strides, as an input {layouts[0][0]} shows"
+                try:
+                    result = case.call(*(Tensor.from_numpy(view) for _, view in layouts))
+                except Exception as error:
+                    raise Failure(f"{fault}: {type(error).__name__}: {error}") from error
+                require_close(to_arrays(result), wanted, fault, "a contiguous input")
+
+
+def check_repeatability(subject: Subject, backend: str) -> None:
+    """Results are the same to the bit from run to run, and on one core as on all."""
+    cases = subject.plain(backend)
+    if backend == "cpu" and cases[-1].arrays and (first_input := cases[-1].arrays[0]).ndim:
+        copies = min(_SHARED_OUT // max(first_input.size, 1), 10_000) + 1
+        cases += list(cases[-1].resized(0, copies * len(first_input)))
+    with use_backend(backend):
+        for case in subject.each(cases):
+            try:
+                first = case.run()
+            except Exception as error:
+                if case not in subject.cases and is_refusal(error):
+                    continue
+                raise
+            if not same_bits(first, case.run()):
+                raise Failure("Two calls with the same inputs give different bits.")
+            with use_cores(1):
+                if not same_bits(first, case.run()):
+                    raise Failure("One core and several give different bits.")
+            if backend == "cpu":
+                require_close(
+                    first, case.reference, "The cpu kernel is wrong at size", "the reference"
+                )
+
+
+def check_nvrtc(subject: Subject, backend: str) -> None:
+    """NVIDIA's compiler takes each instantiation that the samples plan, for sm_90."""
+    from msops.kernels.gpu.inspection import compile_instantiations
+    from msops.kernels.gpu.kernel import CudaKernel, Instantiation
+
+    planned: dict[Path, list[Instantiation]] = {}
+    for case in _wanted_cases(subject, backend):
+        prepared = _prepare(case, backend)
+        if isinstance(kernel := prepared.kernel, CudaKernel):
+            for each in kernel.planned:
+                planned.setdefault(kernel.locate(each), []).append(each)
+    if not planned:
+        raise Skip("the kernel has no .cu file")
+    try:
+        reports = [
+            r for path, each in planned.items() for r in compile_instantiations(path, each, 90)
+        ]
+    except BackendError as error:
+        raise Skip(str(error)) from None
+    if problems := [problem for report in reports for problem in report.problems]:
+        raise Failure("\n".join(problems))

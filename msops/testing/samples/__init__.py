@@ -1,0 +1,1 @@
+"""The sample calls of the built-in operators, by family."""

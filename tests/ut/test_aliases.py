@@ -1,0 +1,66 @@
+import importlib
+import subprocess
+import sys
+
+import pytest
+
+import msops as ms
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ("from msops.ops import operations as P; found = P.MaxPool", ms.ops.MaxPool),
+        ("import msops.ops.operations._grad_ops as G; found = G.MaxPoolGrad", ms.ops.MaxPoolGrad),
+        ("from msops.ops.operations.array_ops import Gather as found", ms.ops.Gather),
+        ("from msops.ops.composite import GradOperation as found", ms.ops.GradOperation),
+        ("from msops.ops.functional import vmap as found", ms.vmap),
+        ("from msops.common.api import jit as found", ms.jit),
+        ("from msops.common import Tensor as found", ms.Tensor),
+        ("import msops.common.dtype as mstype; found = mstype.float32", ms.float32),
+        ("import msops.context as context; found = context.set_context", ms.set_context),
+        ("from msops.nn.layer.conv import Conv2d as found", ms.nn.Conv2d),
+        ("from msops.common.api import _pynative_executor as e; found = e.sync()", None),
+    ],
+)
+def test_deep_paths_resolve(statement, expected):
+    scope = {}
+    exec(statement, scope)
+    assert scope["found"] is expected
+
+
+@pytest.mark.parametrize(
+    ("statement", "error"),
+    [
+        ("ms.ops.Erf", AttributeError),
+        ("ms.nn.LSTM", AttributeError),
+        ("ms.Tensor(1.0).erf", AttributeError),
+        ("from msops.ops.operations import Erf", ImportError),
+        ("import msops.dataset", ImportError),
+        ("ms.set_context(device_target='Ascend')", NotImplementedError),
+    ],
+)
+def test_what_is_missing_points_to_what_is_supported(statement, error):
+    with pytest.raises(error, match=r"msops does not support .* docs/mindspore\.md"):
+        exec(statement)
+
+
+@pytest.mark.parametrize("name", ["msops", "msops.ops", "msops.nn", "msops.testing"])
+def test_every_listed_name_exists(name):
+    module = importlib.import_module(name)
+    assert [each for each in module.__all__ if not hasattr(module, each)] == []
+
+
+def test_import_loads_nothing_heavy():
+    heavy = [
+        "torch",
+        "mindspore",
+        "cupy",
+        "onnxruntime",
+        "rich",
+        "safetensors",
+        "platformdirs",
+        "subprocess",
+    ]
+    code = f"import sys, msops; print([name for name in {heavy} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

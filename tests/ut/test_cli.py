@@ -1,0 +1,150 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import msops
+from msops.cli import main
+
+
+def python(*arguments, cwd, path=()):
+    folders = [str(Path(msops.__file__).parents[1]), *map(str, path)]
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=cwd, env=env, capture_output=True, text=True
+    )
+
+
+def check(folder, *options):
+    done = python("-m", "msops", "check", folder.name, "--json", *options, cwd=folder.parent)
+    results = json.loads(done.stdout)["results"]
+    assert done.returncode == any(result["status"] == "failed" for result in results)
+    return {(result["check"], result["backend"]): result for result in results}, done.stderr
+
+
+def edit(file, old, new):
+    text = file.read_text()
+    assert old in text
+    file.write_text(text.replace(old, new))
+    return text[: text.index(old)].count("\n") + 1
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    assert main(["new", str(tmp_path / "my_op")]) == 0
+    return tmp_path / "my_op"
+
+
+def test_a_new_plugin_passes_as_it_is(plugin):
+    results, _ = check(plugin)
+    assert {r["status"] for r in results.values() if r["backend"] != "cuda"} == {"passed"}
+    shown = python("-m", "msops", "check", ".", "--backend", "cpu", cwd=plugin)
+    assert shown.returncode == 0
+    assert "MyOp" in shown.stdout
+    assert " 0 failed" in shown.stdout
+    assert python("-m", "pytest", "-q", "-k", "gradient", cwd=plugin).returncode == 0
+
+
+def test_only_the_primitive_inference_and_numpy_kernel_are_needed(plugin):
+    for name in ("cpu.py", "cuda.py", "grad.py", "kernel.cpp", "kernel.cu"):
+        (plugin / "my_op" / name).unlink()
+    results, _ = check(plugin)
+    assert {result["status"] for result in results.values()} == {"passed", "skipped"}
+    assert results["kernel", "cpu"]["message"] == "no cpu kernel is registered"
+
+
+def test_edits_are_rebuilt_and_errors_show_the_authors_line(plugin):
+    edit(plugin / "my_op/kernel.cpp", "alpha * v * v", "alpha * v")
+    line = edit(plugin / "my_op/kernel.cu", "value * value", "value * undefined")
+    results, _ = check(plugin)
+    assert "cpu kernel computes wrong values" in results["kernel", "cpu"]["message"]
+    assert f"kernel.cu:{line}:" in results["kernel", "cuda-sim"]["message"]
+
+
+def test_a_crash_is_reported_and_printf_stays_out_of_the_json(plugin):
+    edit(plugin / "my_op/kernel.cpp", "  return 0;", "  __builtin_trap();")
+    edit(
+        plugin / "my_op/kernel.cu",
+        "    y[i] =",
+        '    if (i == 5) printf("at %d\\n", int(i));\n    y[i] =',
+    )
+    results, printed = check(plugin, "--backend", "cuda-sim", "--backend", "cpu")
+    assert results["kernel", "cuda-sim"]["status"] == "passed"
+    assert "at 5\n" in printed
+    assert "The process died (SIG" in results["kernel", "cpu"]["message"]
+
+
+def test_a_plugin_that_cannot_be_imported_shows_where(plugin):
+    line = edit(plugin / "my_op/infer.py", "import msops as ms", "import missing_module")
+    done = python("-m", "msops", "check", ".", cwd=plugin)
+    assert done.returncode == 2
+    assert f'infer.py", line {line}' in done.stderr
+
+
+def test_plugins_load_by_entry_point_and_a_broken_one_only_warns(plugin, tmp_path):
+    metadata = tmp_path / "site/plugins-1.dist-info"
+    metadata.mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: plugins\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[msops.plugins]\nbroken = nowhere\nmy_op = my_op\n")
+    code = "import msops as ms; print(ms.call(ms.OpSpec('MyOp', {'alpha': 2.0}), ms.Tensor([3.0])))"
+    done = python("-c", code, cwd=metadata, path=[plugin, metadata.parent])
+    assert done.stdout == "[18.]\n"
+    assert "plugin 'broken' failed to load: ModuleNotFoundError" in done.stderr
+    shown = python("-m", "msops", "info", cwd=metadata, path=[plugin, metadata.parent]).stdout
+    assert "my_op (my_op)" in shown
+    assert "broken: failed to load" in shown
+
+
+def test_new_never_overwrites(plugin, capsys):
+    (plugin / "README.md").write_text("mine")
+    assert main(["new", str(plugin)]) == 2
+    assert "already exists" in capsys.readouterr().err
+    assert (plugin / "README.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["9lives", "my op", "class", "json", "none"])
+def test_new_refuses_names_that_cannot_work(tmp_path, capsys, name):
+    assert main(["new", str(tmp_path / name)]) == 2
+    assert "'NAME' must be" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_new_keeps_clear_of_built_in_names(tmp_path):
+    assert main(["new", str(tmp_path / "bartlett_window")]) == 0
+    assert (
+        "class MyBartlettWindow("
+        in (tmp_path / "bartlett_window/bartlett_window/ops.py").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("max_pool2d 2x3x8x8 kernel_size=2", "float32[2, 3, 4, 4] = MaxPool"),
+        ("MaxPool ?x3x8x8 kernel_size=3 --grad", "float32[?, 3, 8, 8] = MaxPoolGrad"),
+        ("Gather float64[5,2] int32[3] 0", "float64[3, 2] = Gather"),
+        ("Pad --source --backend cuda-sim", "__global__"),
+        ("msops.nn:Dense 4x3 in_channels=3 out_channels=2 --freeze", "float32[4, 2] = BiasAdd"),
+    ],
+)
+def test_explain(capsys, arguments, expected):
+    assert main(["explain", *arguments.split()]) == 0
+    assert expected in capsys.readouterr().out
+
+
+def test_bench_has_a_row_for_each_real_back_end(capsys):
+    assert main(["bench", "max_pool", "--elements", "50000"]) == 0
+    rows = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
+    assert "%" in rows["reference"]
+    assert "%" in rows["cpu"]
+    assert "cuda-sim" not in rows
+
+
+def test_info_gives_the_fix_for_a_missing_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    done = python("-m", "msops", "info", cwd=tmp_path)
+    assert done.returncode == 0
+    assert "pip install 'msops[compiler]'" in done.stdout
