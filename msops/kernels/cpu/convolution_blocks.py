@@ -88,8 +88,8 @@ def _panel(problem: Problem, machine: Machine, along_pixels: bool) -> int:
 
 def _group_block(problem: Problem, machine: Machine, along_pixels: bool) -> int:
     """Small groups are taken together, so that copies move whole lines and tiles share a setup."""
-    fewest = min(problem.inputs, problem.outputs)
-    wanted = ceil_div(2 * machine.line if problem.channels_last else machine.line, fewest)
+    lines = (2 if along_pixels else 8) if problem.channels_last else 1
+    wanted = ceil_div(lines * machine.line, min(problem.inputs, problem.outputs))
     if along_pixels and not problem.channels_last:
         wanted = 4096 // (math.prod(problem.positions[1:]) * max(problem.inputs, problem.outputs))
     most = max(1, 256 // max(problem.inputs, problem.outputs))
@@ -242,8 +242,10 @@ def _plan_product(along_pixels: bool) -> Callable[[Problem, Machine, int], Plan]
 
 def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> Plan:
     channels, pair = problem.groups, 2 * machine.lanes
-    in_place = problem.channels_last and not machine.converts
-    block = min(channels, 256 if problem.channels_last else max(pair, 32))
+    # The pixels under a large filter stay in L1 only if few of their channels are staged together.
+    large = problem.taps > 16 * problem.phase_count
+    in_place = problem.channels_last and not (machine.converts or large)
+    block = min(channels, 256 if problem.channels_last and not large else 32)
     blocks, widest = channels // block, block + channels % block
     wanted = _wanted_chunks(cycles)
     pixels = (

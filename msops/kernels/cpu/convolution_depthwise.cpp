@@ -39,6 +39,21 @@ struct Pair {
   Pair(int64_t c, int64_t channels) : at{min(c, channels - L), min(c + L, channels - L)} {}
 };
 
+// The last tap reads the one row that is new to the cache. Fetches that, and the target, for the
+// run after next.
+template <int Pixels>
+MSOPS_INLINE void prefetch_ahead(const Run& run, int64_t c) {
+  if (Pixels < kPixels || run.taps == run.taps_end) return;
+  const auto prefetch = [](const A* base, int64_t offset) MSOPS_INLINE_LAMBDA {
+    __builtin_prefetch(reinterpret_cast<const A*>(uintptr_t(base) + offset * sizeof(A)));
+  };
+  const int64_t newest = max(run.taps->source, run.taps_end[-1].source);
+  each_sum<Pixels, max(kPair / kLine, 1)>([&](int i, int line) MSOPS_INLINE_LAMBDA {
+    prefetch(run.source, newest + (2 * kPixels + i) * run.source_step + c + line * kLine);
+    prefetch(run.target, (2 * kPixels + i) * run.target_step + c + line * kLine);
+  });
+}
+
 struct Convolver {
   const A* weights;
   int64_t channels;
@@ -50,6 +65,7 @@ struct Convolver {
     const Epilogue finish = epilogue;
     for (int64_t c = 0; c < channels; c += kPair) {
       const Pair pair(c, channels);
+      prefetch_ahead<Pixels>(run, c);
       V sums[Pixels][2];
       each_sum<Pixels, 2>([&](int i, int j) MSOPS_INLINE_LAMBDA { sums[i][j] = V{}; });
       for (const Tap* tap = run.taps; tap < run.taps_end; ++tap) {
@@ -81,6 +97,7 @@ struct Correlator {
   MSOPS_NOINLINE void run(const Run run) const {
     for (int64_t c = 0; c < channels; c += kPair) {
       const Pair pair(c, channels);
+      prefetch_ahead<Pixels>(run, c);
       V errors[Pixels][2];
       each_sum<Pixels, 2>([&](int i, int j) MSOPS_INLINE_LAMBDA {
         errors[i][j] = load(run.target + i * run.target_step + pair.at[j]);
@@ -135,34 +152,67 @@ Tap* list_taps(const Depthwise& plan, const Phase& phase, const Region& source, 
   return taps;
 }
 
-// Hands every position of a tile to the worker, in runs.
+// Along one axis of a tile, the positions whose taps all meet the source.
+Span interior(const Taps& taps, int64_t origin, int64_t count, int64_t source_origin,
+              int64_t source_size) {
+  return inside(origin * taps.scale + taps.lowest() - source_origin, taps.scale, count,
+                max(source_size - (taps.highest() - taps.lowest()), 0));
+}
+
+// Hands a box of positions that all have the same taps to the worker, in runs along its longest
+// axis, or along its rows if those are long enough.
+template <class Worker>
+void run_box(const View<const A>& source, const View<A>& target, Index size, const Tap* taps,
+             const Tap* taps_end, const Worker& worker) {
+  int along = kW;
+  for (int axis = kH; axis >= kN; --axis) {
+    if (size[along] < min(size[axis], kPixels)) along = axis;
+  }
+  const int64_t length = size[along];
+  size[along] = 1;
+  Nest nest;
+  for (int axis = kN; axis <= kW; ++axis) {
+    nest.push({size[axis], target.stride[axis], source.stride[axis], 0});
+  }
+  nest.push({2, -1, -1, -1});  // Stands for the run, and joins no other loop.
+  nest.each_row([&](int64_t to, int64_t from, int64_t) {
+    Run run{source.data + from, target.data + to, source.stride[along], target.stride[along], taps,
+            taps_end};
+    int64_t left = length;
+    for (; left > kPixels; left -= kPixels) {
+      worker.template run<kPixels>(run);
+      run.source += kPixels * run.source_step, run.target += kPixels * run.target_step;
+    }
+    with_constant<kPixels>(left, [&](auto count) {
+      worker.template run<decltype(count)::value>(run);
+    });
+  });
+}
+
+// Cuts a tile into its interior, and the planes, rows and pixels of its border.
 template <class Worker>
 void walk(const Depthwise& plan, const Tile& tile, const Region& source, const View<A>& target,
           int64_t weight_pitch, Tap* taps, const Worker& worker) {
   for (const Phase& phase : plan.phases) {
     const Index size = phase.size_in(tile, plan.problem.target_size());
-    if (size.pixels() == 0) continue;
-    const View<A> cells = phase.cells_of(target);
-    const Taps& row = phase.axis(kW);
-    const int64_t start = tile.origin[kW] * row.scale + row.lowest() - source.box.origin[kW];
-    const Span whole = inside(start, row.scale, size[kW],
-                              max(source.box.size[kW] - (row.highest() - row.lowest()), 0));
-    const int64_t source_step = row.scale * source.view.stride[kW], target_step = cells.stride[kW];
-    for (int64_t line = 0; line < size[kN] * size[kD] * size[kH]; ++line) {
-      int64_t n = line;
-      const int64_t h = take_digit(n, size[kH]), d = take_digit(n, size[kD]);
-      for (int64_t w = 0; w < size[kW];) {
-        const Index at{0, tile.origin[kD] + d, tile.origin[kH] + h, tile.origin[kW] + w};
-        Run run{source.view.from({n}).data, cells.from({n, d, h, w}).data, source_step, target_step,
-                taps, list_taps(plan, phase, source, at, weight_pitch, taps)};
-        int64_t left = w == whole.first ? max(whole.count, 1) : 1;
-        for (w += left; left > kPixels; left -= kPixels) {
-          worker.template run<kPixels>(run);
-          run.source += kPixels * source_step, run.target += kPixels * target_step;
+    View<const A> windows = source.view;
+    Span inner[4];
+    for (int i = kD; i <= kW; ++i) {
+      inner[i] = interior(phase.axis(i), tile.origin[i], size[i], source.box.origin[i],
+                          source.box.size[i]);
+      windows.stride[i] *= phase.axis(i).scale;
+    }
+    const auto extent = [&](int axis, int64_t first) {
+      return first == inner[axis].first ? max(inner[axis].count, 1) : 1;
+    };
+    for (int64_t d = 0; d < size[kD]; d += extent(kD, d)) {
+      for (int64_t h = 0; h < size[kH]; h += extent(kH, h)) {
+        for (int64_t w = 0; w < size[kW]; w += extent(kW, w)) {
+          const Index at{0, tile.origin[kD] + d, tile.origin[kH] + h, tile.origin[kW] + w};
+          run_box(windows, phase.cells_of(target).from({0, d, h, w}),
+                  {size[kN], extent(kD, d), extent(kH, h), extent(kW, w)}, taps,
+                  list_taps(plan, phase, source, at, weight_pitch, taps), worker);
         }
-        with_constant<kPixels>(left, [&](auto count) {
-          worker.template run<decltype(count)::value>(run);
-        });
       }
     }
   }

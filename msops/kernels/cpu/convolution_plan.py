@@ -67,7 +67,7 @@ def _across_channels(problem: Problem, machine: Machine, frozen: bool) -> float:
     vectors = ceil_div(problem.target_channels, machine.lanes)
     steps = problem.taps * problem.source_channels
     positions = math.prod(problem.positions) * problem.groups
-    cycles = positions * vectors * steps * (0.53 if vectors > 1 else 0.7)
+    cycles = positions * vectors * steps * (0.53 if vectors > 1 else 0.8)
     if problem.which == Pass.FILTER_GRAD:
         cycles *= max(1, 8 / (steps * vectors))  # Too few sums wait on each other.
     else:

@@ -22,6 +22,9 @@ constexpr int most_rows(int vectors) { return min(8, kSums / vectors); }
 // A block of steps is summed from zero, which keeps long sums accurate and its part of b in L1.
 constexpr int64_t kMostSteps = kPanel * sizeof(A) > 64 ? 160 : 288;
 
+// A short step leaves no issue slots for the loop's own instructions.
+constexpr int kStepsAtOnce = kSums < 16 ? 2 : 1;
+
 // Memory that is wanted next. It is prefetched a little at each step, to arrive during the sums.
 struct Ahead {
   uintptr_t address = 0;
@@ -96,12 +99,18 @@ MSOPS_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles,
     const int64_t pitch = p.b_pitch;
     const A* b = p.b + steps.first * pitch;
     const int64_t *next = settled(p.steps + steps.first), *end = settled(next + steps.count);
-    for (; next != end; ++next, b += pitch, ahead += pace) {
-      const int64_t step = *next;
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    const auto take_step = [&]() MSOPS_INLINE_LAMBDA {
+      const int64_t step = *next++;
       add_outer_product(
           sums, [&](int i) MSOPS_INLINE_LAMBDA { return splat<V>(a[i][step]); },
           [&](int j) MSOPS_INLINE_LAMBDA { return load(b + j * L); });
+      b += pitch;
+    };
+    if (kStepsAtOnce == 2 && steps.count % 2) take_step();
+    for (; next != end; ahead += kStepsAtOnce * pace) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      take_step();
+      if constexpr (kStepsAtOnce == 2) take_step();
     }
     A* c[Rows];
     MSOPS_UNROLL
@@ -152,7 +161,7 @@ inline void multiply(const Product& p) {
   const auto short_tile = tile_function(rows, vectors);
   const auto tall_tile = tile_function(rows + 1, vectors);
   const int64_t block = steps_per_block(p.step_count, kMostSteps);
-  const int64_t pace = min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64);
+  const int64_t pace = min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64 / kStepsAtOnce);
   uintptr_t ahead = p.ahead.bytes ? p.ahead.address : reinterpret_cast<uintptr_t>(&p);
   int64_t first = 0;
   do {

@@ -186,11 +186,8 @@ MSOPS_INLINE void copy_square(To* target, const From* source, int64_t to, int64_
     MSOPS_UNROLL
     for (int i = 0; i < L; ++i) rows[i] = load(source + i * read.from);
   } else {
-    for (int i = 0; i < L; ++i) {
-      spilled[i] = load_first(source + min(i, height - 1) * read.from, width);
-    }
     MSOPS_UNROLL
-    for (int i = 0; i < L; ++i) rows[i] = spilled[i];
+    for (int i = 0; i < L; ++i) rows[i] = i < height ? load_first(source + i * read.from, width) : V{};
   }
   transpose(rows);
   if (height == L && width == L && finish.empty()) {
@@ -200,6 +197,10 @@ MSOPS_INLINE void copy_square(To* target, const From* source, int64_t to, int64_
   }
   MSOPS_UNROLL
   for (int i = 0; i < L; ++i) spilled[i] = rows[i];
+  if (finish.empty()) {
+    for (int i = 0; i < width; ++i) store_first(target + to + i * written.to, spilled[i], height);
+    return;
+  }
   for (int i = 0; i < width; ++i, to += written.to, channel += written.channel) {
     const V v = finish.apply(spilled[i], to, channel, read.channel, height);
     height == L ? store(target + to, v) : store_first(target + to, v, height);
