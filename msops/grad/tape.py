@@ -16,6 +16,7 @@ from msops.runtime.dispatch import as_outputs, as_result, call, present, read
 from msops.runtime.mutation import assign
 
 DIFFERENTIABLE = FLOATS | COMPLEXES
+STOP_GRADIENT = "StopGradient"
 _FILL = OpSpec("Fill")
 
 
@@ -93,7 +94,7 @@ class Tape(Interpreter):
 
     def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
         tracked = [self.source_of(x) for x in inputs]
-        if not any(tracked) or op.name == "StopGradient":
+        if not any(tracked) or op.name == STOP_GRADIENT:
             return call(op, *map(self.untracked, inputs))
         sources = [s if s and s.value.dtype in DIFFERENTIABLE else None for s in tracked]
         # Integers carry no gradient, but asking for one through an operator that has no bprop

@@ -10,6 +10,7 @@ from msops.common.errors import UnsupportedError
 from msops.common.interpreter import current
 from msops.common.parameter import DEFAULT_NAME, Parameter, ParameterTuple
 from msops.common.spec import TensorSpec
+from msops.common.tensor import Tensor
 from msops.common.tree import leaves
 from msops.common.validator import Validator
 from msops.runtime.graph.jit import Compiled
@@ -100,6 +101,9 @@ class Cell:
                     f"For '{type(self).__name__}', super().__init__() must be called before "
                     f"'{name}' is set."
                 )
+        elif name in self._params and type(value) is Tensor:  # As in MindSpore, it is written.
+            self._params[name].set_data(value)
+            return
         elif name != "training":
             self._register(name, value)
         super().__setattr__(name, value)

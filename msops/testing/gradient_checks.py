@@ -11,6 +11,7 @@ from msops.common.dtype import FLOATS, as_dtype, float32, float64
 from msops.common.errors import TraceError
 from msops.common.tensor import Tensor
 from msops.grad.registry import bprops
+from msops.grad.tape import STOP_GRADIENT
 from msops.grad.transforms import grad
 from msops.kernels.backend import use_backend
 from msops.runtime.dispatch import as_outputs
@@ -54,7 +55,8 @@ def gradient_function(case: Case) -> Callable[..., Any]:
 def differentiable(subject: Subject, cases: Sequence[Case]) -> list[Case]:
     """The cases that have a gradient to check. Skips if there are none."""
     found = [c for c in cases if _float_positions(c.arrays) and _float_positions(c.reference)]
-    if all(name in bprops.entries and not bprops.entries[name] for name in subject.names):
+    declared = {STOP_GRADIENT, *(name for name, bprop in bprops.entries.items() if bprop is None)}
+    if declared.issuperset(subject.names):
         raise Skip("the operator declares that it has no gradient")
     if not found:
         raise Skip("no sample has both a float input and a float output")

@@ -20,7 +20,7 @@ from msops.testing.compare import same_bits
 from msops.testing.report import Failure
 
 _GUARD = 4096  # Bytes on each side of a buffer that no launch may touch.
-_POISONS = (0xFF, 0x55)
+_POISONS = (0xFF, 0x3C)  # As floats: NaN, and a small number.
 _ABOUT_SHAPES = re.compile(r"broadcast|shape|out of bounds for axis|dimension")
 
 

@@ -11,6 +11,7 @@ from msops.kernels.registry import find_kernel, supported_dtypes
 from msops.ops.primitive import Primitive
 from msops.runtime.prepared import Prepared
 from msops.testing.case import Case
+from msops.testing.harness import launch_watched
 from msops.testing.report import Skip
 from msops.testing.sample import Sample
 
@@ -87,9 +88,9 @@ class Subject:
 
 
 def _is_not_refused(case: Case) -> bool:
-    op, arrays = case.bound
     try:
-        Prepared(op, case.inputs, HOST).run([array.copy() for array in arrays])
+        prepared = Prepared(case.bound[0], case.inputs, HOST)
+        launch_watched(case, prepared, prepared.kernel)  # The kernel is not yet trusted.
     except Exception as error:  # Any other error is for the checks to explain.
         return not is_refusal(error)
     return True

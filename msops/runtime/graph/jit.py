@@ -16,7 +16,7 @@ from msops.common.spec import UNKNOWN, Array, Arrays, TensorSpec
 from msops.common.tensor import UNKNOWN_RANK, Placeholder, Tensor, as_tensor, is_tensor_like
 from msops.common.tree import fingerprint, leaves, map_leaves
 from msops.common.validator import Validator
-from msops.kernels.backend import Backend, select_backend
+from msops.kernels.backend import select_backend
 from msops.runtime.dispatch import present
 from msops.runtime.graph.program import Program
 from msops.runtime.graph.trace import Freezer, Stateful, Tracer, depend_on, is_graph_input
@@ -144,7 +144,7 @@ class Compiled:
             if entry.is_current() and (may_fall_back or entry.program):
                 return entry.program, inputs, device
         with backend.scope(device):
-            entry = self._trace((args, kwargs), specs, backend, arrays, may_fall_back)
+            entry = self._trace((args, kwargs), specs, arrays, may_fall_back)
         self._entries.put(key, [entry, *entries][:STATES_KEPT])
         return entry.program, inputs, device
 
@@ -152,11 +152,10 @@ class Compiled:
         self,
         arguments: Any,
         specs: list[TensorSpec],
-        backend: Backend,
         arrays: Arrays,
         may_fall_back: bool,
     ) -> _Entry:
-        tracer, program = Tracer(), None
+        tracer = Tracer()
         try:
             graph = tracer.trace(self._call_python, arguments, specs)
         except TraceError as error:
@@ -165,12 +164,11 @@ class Compiled:
             if error.location not in self._warned:
                 self._warned.add(error.location)
                 warn(f"{error}, so this function runs in pynative mode.")
-        else:
-            # A GPU's Parameters select it even if this call's inputs come from the host.
-            if not backend.on_device:
-                backend = select_backend([*arrays, *(p._data for p in graph.parameters.values())])
-            program = Program(graph, backend, freeze=self._freeze)
-        return _Entry(program, [(owner, owner._graph_state()) for owner in tracer.owners.values()])
+            return _Entry(None, [])
+        # Parameters on a GPU select it, even if this call's inputs come from the host.
+        backend = select_backend([*arrays, *(p._data for p in graph.parameters.values())])
+        states = [(owner, owner._graph_state()) for owner in tracer.owners.values()]
+        return _Entry(Program(graph, backend, freeze=self._freeze), states)
 
 
 def _as_tensor_if_array(leaf: Any) -> Any:
