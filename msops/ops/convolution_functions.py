@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from msops.common.dim import is_static
+from msops.common.errors import ShapeError
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
@@ -133,8 +134,10 @@ def convolve_transposed(
         one = convolve_transposed(op, x.reshape((1, *x.shape)), weight, bias, extra)
         return one.reshape(one.shape[1:])
     last = is_channels_last(attrs["data_format"])
-    batch, _, spatial = split_shape(x.shape, last)
-    _, per_group, kernel_size = split_shape(weight.shape, last)
+    batch, given, spatial = split_shape(x.shape, last)
+    needed, per_group, kernel_size = split_shape(weight.shape, last)
+    if is_static((given, needed)) and given != needed:
+        check.fail("x", f"of {needed} channels, as the weight says", f"shape {x.shape}", ShapeError)
     axes = zip(
         spatial, kernel_size, attrs["strides"], attrs["dilation"], attrs["pads"], extra, strict=True
     )

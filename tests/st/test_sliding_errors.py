@@ -84,6 +84,7 @@ BAD_CALLS = [
     (ops.conv2d, (X, W, ones(2)), ValueError, "bias"),
     (ops.conv2d, (X, W, 1.0), TypeError, "bias"),
     (ops.conv2d, (X, W, None, 1, "valid", 1), ValueError, "padding"),
+    (ops.conv_transpose2d, (X, W), ValueError, "x"),
     (ops.conv_transpose2d, (Y, W, ones(1)), ValueError, "bias"),
     (ops.conv_transpose2d, (Y, W, None, 1, 2), ValueError, "padding"),
     (ops.conv_transpose2d, (Y, W, None, 2, 0, 2), ValueError, "output_padding"),
