@@ -233,8 +233,11 @@ def wrap(data: Any) -> Tensor:
     return result
 
 
+_ON_HOST_OR_WRAPPED = (Tensor, np.ndarray)
+
+
 def is_tensor_like(value: object) -> bool:
-    return isinstance(value, Tensor | np.ndarray) or is_device_array(value)
+    return isinstance(value, _ON_HOST_OR_WRAPPED) or is_device_array(value)
 
 
 def as_tensor(value: Any, operator: str, name: str) -> Tensor:

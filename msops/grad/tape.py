@@ -116,8 +116,8 @@ class Tape(Interpreter):
 
     def backward(self, seeds: Iterable[tuple[Tracked, Tensor]]) -> None:
         """Spreads the seeds back through the recording, letting go of it on the way."""
-        for source, seed in seeds:
-            self._accumulate(source, seed)
+        for output, seed in seeds:
+            self._accumulate(output, seed)
         while self._entries:
             entry = self._entries.pop()
             if any(result in self._gradients for result in entry.results):

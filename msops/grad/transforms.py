@@ -19,7 +19,7 @@ from msops.runtime.dispatch import present
 from msops.runtime.graph.jit import follows_mode
 from msops.runtime.mutation import may_overlap, preserving
 
-_ONES = object()  # The seed when none is given.
+_ONES: Any = object()  # The seed when none is given.
 
 
 class _Pass(NamedTuple):
@@ -73,7 +73,7 @@ def _seeds(check: Validator, tape: Tape, output: Any, sens: Any) -> list[tuple[T
     if not any(isinstance(y, Tensor) for y in outputs):
         kinds = ", ".join(type(y).__name__ for y in outputs)
         check.fail("output of fn", "a Tensor or a tuple of them", kinds, TypeError)
-    given = [_ONES] * len(outputs) if sens is _ONES else list(leaves(sens))
+    given: list[Any] = [_ONES] * len(outputs) if sens is _ONES else list(leaves(sens))
     if len(given) != len(outputs):
         check.fail("sens", f"{len(outputs)} tensors, one for each output", len(given))
     seeds = []

@@ -56,9 +56,15 @@ class _Reduce(Primitive):
         return _bind(self.name, x, axis, self.attrs["keep_dims"], skip_mode=skip_mode)
 
 
-@documented(_SECTIONS)
+_SKIP_MODE = """
+        skip_mode (bool): Whether an empty `axis` means none instead of all. Default: False.
+
+    Inputs:"""
+
+
+@documented(_SECTIONS.replace("\n\n    Inputs:", _SKIP_MODE))
 class ReduceSum(_Reduce):
-    r"""Sums over axes, in blocks. With `skip_mode`, an empty `axis` means none instead of all.
+    r"""Sums over axes, in blocks.
 
     .. math:: y = \sum_i x_i
 

@@ -189,7 +189,8 @@ def prepare(op: Any, *inputs: Any, out: Any = None) -> Executor:
     """
     if isinstance(op, type) or not hasattr(op, "bind"):
         Validator("prepare").fail("op", "an instance of a Primitive", repr(op), TypeError)
-    return Executor(*op.bind(*inputs), out)
+    spec, tensors = op.bind(*inputs)
+    return Executor(spec, tensors, out)
 
 
 def synchronize() -> None:

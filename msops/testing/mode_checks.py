@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -58,6 +59,9 @@ def _run_dynamic(compiled: Compiled, tensors: Sequence[Tensor]) -> list[Any]:
     try:
         program, _, _ = compiled.compile(tensors, {})
     except (TraceError, ValueError, TypeError, ZeroDivisionError) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        if isinstance(error, TraceError) and any(frame.name == "bind" for frame in frames):
+            raise Skip("its `bind` needs a size, so it would run in pynative mode") from None
         raise Failure(f"It does not compile with unknown sizes. {advice} {error}") from error
     assert program is not None
     outputs = to_arrays(compiled(*tensors))

@@ -53,7 +53,7 @@ class _ByIdentity:
 
 def _constant_key(value: Any) -> Hashable:
     if isinstance(value, int | float | complex | str):
-        return type(value), repr(value)
+        return type(value).__name__, repr(value)
     if isinstance(value, Parameter) or not isinstance(value, Hashable):
         return _ByIdentity(value)
     return type(value), value
