@@ -1,0 +1,1 @@
+"""Programs that use msops. Run one from the repository's root: `python -m examples.mnist`."""
