@@ -1,6 +1,7 @@
 # Each target sets up the environment that it needs. docs/development.md says what each one runs.
 PYTHON ?= python3
 BIN := .venv/bin
+unexport PYTHONDONTWRITEBYTECODE  # Many tests start Python afresh.
 PYTEST := $(BIN)/python -m pytest
 
 .PHONY: demo test lint test-full test-safety test-install test-mindspore test-gpu bench docs clean
@@ -44,7 +45,7 @@ test-full: test
 	$(PYTEST) -q -n auto --dist worksteal -m 'slow and not gpu and not mindspore'
 
 test-mindspore: .venv-mindspore/ready
-	.venv-mindspore/bin/python -m pytest -q -m mindspore
+	.venv-mindspore/bin/python -m pytest -q -m mindspore tests
 
 test-gpu: .venv/ready
 	$(PYTEST) -q -m gpu

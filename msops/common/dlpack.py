@@ -28,7 +28,7 @@ def _type_code(capsule: Any) -> ctypes.c_uint8:
 
 
 def export(array: Array, options: dict[str, Any]) -> Any:
-    if not isinstance(array, np.ndarray) or array.dtype != bfloat16.numpy:
+    if not isinstance(array, np.ndarray) or array.dtype.name != bfloat16.name:
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _type_code(capsule).value = _BFLOAT

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 __all__ = [
@@ -13,20 +14,23 @@ __all__ = [
     "pytype_to_dtype", "single", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
+_BY_NAME: dict[str, DType] = {}
 _BY_NUMPY: dict[np.dtype[Any], DType] = {}
 
 
 class DType:
     """An element type. There is one object for each, such as `msops.float32`."""
 
-    __slots__ = ("_label", "itemsize", "name", "numpy")
+    def __init__(self, label: str, itemsize: int) -> None:
+        self._label, self.name, self.itemsize = label, label.lower(), itemsize
+        _BY_NAME[self.name] = self
 
-    def __init__(self, label: str, scalar: type) -> None:
-        self._label = label
-        self.numpy: np.dtype[Any] = np.dtype(scalar)
-        self.name: str = self.numpy.name
-        self.itemsize: int = self.numpy.itemsize
-        _BY_NUMPY[self.numpy] = self
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is bfloat16:
+            # It teaches NumPy the name. That can take a second, so it waits until it is needed.
+            importlib.import_module("ml_dtypes")
+        return np.dtype(self.name)
 
     def __str__(self) -> str:
         return self._label
@@ -38,21 +42,21 @@ class DType:
         return as_dtype, (self.name,)
 
 
-bool_ = DType("Bool", np.bool_)
-int8 = DType("Int8", np.int8)
-int16 = DType("Int16", np.int16)
-int32 = DType("Int32", np.int32)
-int64 = DType("Int64", np.int64)
-uint8 = DType("UInt8", np.uint8)
-uint16 = DType("UInt16", np.uint16)
-uint32 = DType("UInt32", np.uint32)
-uint64 = DType("UInt64", np.uint64)
-float16 = half = DType("Float16", np.float16)
-bfloat16 = DType("BFloat16", ml_dtypes.bfloat16)
-float32 = single = DType("Float32", np.float32)
-float64 = double = DType("Float64", np.float64)
-complex64 = DType("Complex64", np.complex64)
-complex128 = DType("Complex128", np.complex128)
+bool_ = DType("Bool", 1)
+int8 = DType("Int8", 1)
+int16 = DType("Int16", 2)
+int32 = DType("Int32", 4)
+int64 = DType("Int64", 8)
+uint8 = DType("UInt8", 1)
+uint16 = DType("UInt16", 2)
+uint32 = DType("UInt32", 4)
+uint64 = DType("UInt64", 8)
+float16 = half = DType("Float16", 2)
+bfloat16 = DType("BFloat16", 2)
+float32 = single = DType("Float32", 4)
+float64 = double = DType("Float64", 8)
+complex64 = DType("Complex64", 8)
+complex128 = DType("Complex128", 16)
 
 HALVES = frozenset({float16, bfloat16})
 FLOATS = HALVES | {float32, float64}
@@ -67,12 +71,14 @@ def as_dtype(value: Any) -> DType:
     """The DType for a DType, a NumPy dtype of either byte order, a scalar type or a name."""
     if isinstance(value, DType):
         return value
-    if isinstance(value, np.dtype) and value in _BY_NUMPY:
-        return _BY_NUMPY[value]
+    if isinstance(value, np.dtype) and (found := _BY_NUMPY.get(value)):
+        return found
+    if isinstance(value, str) and value in _BY_NAME:
+        return _BY_NAME[value]
     try:
         if value is not None:  # NumPy would read None as float64.
             given = np.dtype(value)
-            return _BY_NUMPY[given if given.isnative else given.newbyteorder("=")]
+            return _BY_NUMPY.setdefault(given, _BY_NAME[given.name])
     except (TypeError, ValueError, KeyError):
         pass
     raise TypeError(f"The dtype must be one of {describe(ALL_DTYPES)}, but got {value!r}.")
@@ -85,7 +91,7 @@ def accumulator(dtype: DType) -> DType:
 
 def describe(dtypes: frozenset[DType]) -> str:
     """Lists dtypes in a fixed order, for messages."""
-    return ", ".join(str(dtype) for dtype in _BY_NUMPY.values() if dtype in dtypes)
+    return ", ".join(str(dtype) for dtype in _BY_NAME.values() if dtype in dtypes)
 
 
 def dtype_to_nptype(type_: DType) -> type:

@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 shape_rules: Registry[str, Callable[..., Any]] = Registry("InferShape")
 type_rules: Registry[str, Callable[..., Any]] = Registry("InferType")
-_value_dependent: Registry[str, tuple[int, ...]] = Registry("list of value-dependent inputs")
+value_dependent: Registry[str, tuple[int, ...]] = Registry("list of value-dependent inputs")
 
 
 def register_infer_shape(*names: str, override: bool = False) -> Callable[[F], F]:
@@ -37,11 +37,11 @@ def register_value_dependent(*names: str, inputs: tuple[int, ...], override: boo
 
     Inference then finds their elements in `spec.value`, or None while a graph is compiled.
     """
-    _value_dependent.add(names, tuple(inputs), override=override)
+    value_dependent.add(names, tuple(inputs), override=override)
 
 
 def value_dependent_inputs(name: str) -> tuple[int, ...]:
-    return _value_dependent.entries.get(name, ())
+    return value_dependent.entries.get(name, ())
 
 
 def infer(op: OpSpec, inputs: Specs) -> tuple[TensorSpec, ...]:

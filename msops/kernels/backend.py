@@ -21,6 +21,8 @@ from msops.kernels import memory
 
 BACKENDS = ("reference", "cpu", "cuda", "cuda-sim")
 
+_NDARRAY = np.ndarray  # A lookup in NumPy's module is slow enough to show in a small call.
+
 _CLASSES = {
     "cpu": ("msops.kernels.cpu.backend", "CpuBackend"),
     "cuda": ("msops.kernels.gpu.backend", "CudaBackend"),
@@ -59,7 +61,7 @@ class Backend:
     def adopt(self, array: Array, strided: bool = False) -> Array:
         """`array` as a kernel may read it, copied only if it must be: in this back end's memory,
         aligned, in native byte order and, unless `strided`, C-contiguous."""
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, _NDARRAY):
             array = array.get()
         flags = array.flags
         if (strided or flags.c_contiguous) and flags.aligned and array.dtype.isnative:
@@ -127,7 +129,7 @@ def select_backend(arrays: Arrays) -> Backend:
     if context.settings.device_target == "GPU":
         return get_backend("cuda")
     for array in arrays:
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, _NDARRAY):
             return get_backend("cuda")
     return _default_host_backend()
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from msops.common.cache import BoundedCache
+from msops.common.dtype import DType
 from msops.common.spec import OpSpec, freeze
 from msops.common.tensor import Tensor, as_tensor
 from msops.runtime.dispatch import call
@@ -105,10 +107,13 @@ class Primitive:
                     f"but got {len(args)} by position and {', '.join(kwargs)} by name."
                 )
             args += tuple(kwargs[name] for name in rest)
-        return self._spec or self.spec, [
-            x if isinstance(x, Tensor) else as_tensor(x, self.name, _input_name(names, i))
-            for i, x in enumerate(args)
-        ]
+        for x in args:
+            if not isinstance(x, Tensor):
+                args = tuple(
+                    as_tensor(a, self.name, _input_name(names, i)) for i, a in enumerate(args)
+                )
+                break
+        return self._spec or self.spec, args
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -165,18 +170,35 @@ def prim_attr_register(init: F) -> F:
     return cast("F", register)
 
 
+def _is_constant(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_constant, value))
+    return value is None or type(value) in (bool, int, float, str, DType)
+
+
 def cached_op(build: Callable[..., OpSpec]) -> Callable[..., OpSpec]:
     """Remembers the operators that a functional form builds from its positional arguments."""
-    cache: BoundedCache[str, OpSpec] = BoundedCache(256)
+    by_text: BoundedCache[str, OpSpec] = BoundedCache(256)
+    by_identity: BoundedCache[tuple[Any, ...], tuple[tuple[Any, ...], OpSpec]] = BoundedCache(256)
 
     @functools.wraps(build)
     def find(*args: Any) -> OpSpec:
-        key = repr(args)  # Unlike the tuple, it tells 1 from True and 1.0 at any depth.
-        op = cache.get(key)
-        if op is None:
-            op = build(*args)
-            if not op.dims():
-                cache.put(key, op)
+        # Equality does not tell 1 from True or 1.0. Identity does, and is met by the constants
+        # at a call site; text does too, but costs as much as a small launch.
+        try:
+            seen, op = by_identity[args]
+            if all(map(operator.is_, args, seen)):
+                return op
+        except (KeyError, TypeError):
+            pass
+        key = repr(args)
+        if known := by_text.get(key):
+            return known
+        op = build(*args)
+        if not op.dims():
+            by_text.put(key, op)
+            if _is_constant(args):
+                by_identity.put(args, (args, op))
         return op
 
     return find

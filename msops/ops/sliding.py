@@ -118,7 +118,7 @@ def call_on_images(op: OpSpec, x: Operand, *others: Tensor) -> Any:
     if not isinstance(x, Tensor):
         x = as_tensor(x, op.label, "x")
     rank = len(op.attrs["data_format"])
-    if x.ndim == rank:
+    if len(x._data.shape) == rank:
         return call(op, x, *others)
     Validator(op.label).check_rank("x", x.shape, rank - 1, rank)
     outputs = as_outputs(call(op, x.reshape((1, *x.shape)), *others))

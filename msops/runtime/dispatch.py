@@ -13,9 +13,11 @@ from msops.common.interpreter import Abstract, current
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, Arrays, OpSpec
 from msops.common.tensor import Tensor, wrap
-from msops.infer.registry import value_dependent_inputs
+from msops.infer.registry import value_dependent, value_dependent_inputs
 from msops.kernels.backend import Backend, select_backend
 from msops.runtime.prepared import Prepared, input_specs
+
+_NDARRAY = np.ndarray
 
 _prepared: BoundedCache[tuple[Any, ...], Prepared] = BoundedCache(512)
 registry.on_override.append(_prepared.clear)
@@ -31,7 +33,10 @@ def call(op: OpSpec, *inputs: Tensor) -> Any:
             return top.process(op, inputs)
         finally:
             current.reset(token)
-    arrays = [x._data if type(x._data) is np.ndarray else x._array() for x in inputs]
+    arrays = []
+    for x in inputs:  # A comprehension is a call of its own before Python 3.12, and this is hot.
+        data = x._data
+        arrays.append(data if type(data) is _NDARRAY else x._array())
     backend = select_backend(arrays)
     if backend.on_device:
         device = backend.device_of(arrays)
@@ -40,7 +45,7 @@ def call(op: OpSpec, *inputs: Tensor) -> Any:
             outputs = lookup(op, arrays, backend, device).run(arrays)
     else:
         outputs = lookup(op, arrays, backend, None).run(arrays)
-    return wrap(outputs[0]) if len(outputs) == 1 else tuple([wrap(y) for y in outputs])
+    return wrap(outputs[0]) if len(outputs) == 1 else tuple(map(wrap, outputs))
 
 
 def lookup(op: OpSpec, arrays: Arrays, backend: Backend, device: int | None) -> Prepared:
@@ -48,9 +53,10 @@ def lookup(op: OpSpec, arrays: Arrays, backend: Backend, device: int | None) -> 
     key: tuple[Any, ...] = (op.key, backend, device)
     for array in arrays:
         key += (array.shape, array.dtype)
-    for index in value_dependent_inputs(op.name):
-        if index < len(arrays):
-            key += (arrays[index].tobytes(),)
+    if op.name in value_dependent.entries:
+        key += tuple(
+            arrays[i].tobytes() for i in value_dependent_inputs(op.name) if i < len(arrays)
+        )
     return _prepared.get(key) or _prepared.put(key, Prepared(op, input_specs(op, arrays), backend))
 
 

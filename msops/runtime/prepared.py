@@ -107,16 +107,19 @@ class Prepared:
     def run(self, arrays: Arrays) -> Sequence[Array]:
         """Launches on any arrays of the right specs, into new outputs."""
         kernel, runner = self.kernel, self.runner
-        strided = kernel.takes_strided_inputs
-        inputs = [runner.adopt(array, strided) for array in arrays]
+        strided, inputs = kernel.takes_strided_inputs, []
+        for array in arrays:
+            inputs.append(runner.adopt(array, strided))
         if self.is_view and not self.is_empty:
             return (kernel.view(inputs[0]),)  # type: ignore[attr-defined]
-        outputs: Arrays = tuple([empty(shape, dtype) for empty, shape, dtype in self.allocations])
+        outputs: tuple[Array, ...] = ()
+        for empty, shape, dtype in self.allocations:
+            outputs += (empty(shape, dtype),)
         workspace = runner.workspace(kernel.workspace_size) if kernel.workspace_size else None
         launch = kernel.launch if self.is_direct else self._launch_on_runner
         shapes = launch(inputs, workspace, outputs)
         if self.is_data_dependent:
-            outputs = self.trim(outputs, shapes)
+            outputs = tuple(self.trim(outputs, shapes))
         if runner is not self.backend and self.backend.on_device:
             return [self.backend.adopt(output) for output in outputs]
         return outputs

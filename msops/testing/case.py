@@ -163,7 +163,8 @@ def _literal(array: HostArray) -> str:
         listed: Any = [float(f"{float(value):.6g}") for value in values]
     else:
         listed = values.tolist()
-    text = f"np.array({listed}, {array.dtype.name!r})"
+    dtype = "ms.bfloat16.numpy" if array.dtype.name == "bfloat16" else repr(array.dtype.name)
+    text = f"np.array({listed}, {dtype})"
     if array.size > values.size:
         return f"np.resize({text}, {array.shape})  # The sample's first values, repeated."
     return text if array.ndim == 1 else f"{text}.reshape({array.shape})"

@@ -51,16 +51,15 @@ def test_every_listed_name_exists(name):
     assert [each for each in module.__all__ if not hasattr(module, each)] == []
 
 
-def test_import_loads_nothing_heavy():
-    heavy = [
-        "torch",
-        "mindspore",
-        "cupy",
-        "onnxruntime",
-        "rich",
-        "safetensors",
-        "platformdirs",
-        "subprocess",
-    ]
-    code = f"import sys, msops; print([name for name in {heavy} if name in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("pass", "torch mindspore cupy onnxruntime ml_dtypes rich safetensors subprocess"),
+        ("ms.grad(ms.ops.MaxPool(2))(ms.ops.ones((1, 1, 4, 4)))", "torch cupy ml_dtypes"),
+        ("ms.grad(ms.nn.Conv2d(1, 2, 3))(ms.ops.ones((1, 1, 4, 4)))", "torch cupy ml_dtypes"),
+    ],
+)
+def test_nothing_heavy_is_loaded_until_it_is_needed(statement, unwanted):
+    code = f"import sys, msops as ms; {statement}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert set(unwanted.split()).isdisjoint(loaded)
