@@ -9,18 +9,20 @@ MSOPS_KERNEL(gather, const gather::Slices& p, const Buffers& buffers) {
     using T = decltype(item);
     const int64_t outer = p.picked.sizes[1], picks = p.picked.sizes[2];
     const auto copy_run = [&](auto& position, int64_t flat, int64_t count) {
-      const gather::Indices indices = p.indices;
       const int64_t inner = p.inner, first = position[0] * picks + position[2];
       const int64_t slab = position[0] * outer + position[1];
-      const T* x = buffers.input<T>(0) + slab * indices.axis_size * inner;
+      const T* x = buffers.input<T>(0) + slab * p.indices.axis_size * inner;
       T* y = buffers.output<T>(0) + flat * inner;
-      if (inner == 1) {
-        for (int64_t i = 0; i < count; ++i) y[i] = x[indices.at(buffers, first + i)];
-        return;
-      }
-      for (int64_t i = 0; i < count; ++i) {
-        axes::copy(y + i * inner, x + indices.at(buffers, first + i) * inner, inner);
-      }
+      p.indices.read(buffers, [=](auto at) {
+        if (inner == 1) {
+          for (int64_t i = 0; i < count; ++i) y[i] = x[at(first + i)];
+          return;
+        }
+        for (int64_t i = 0; i < count; ++i) {
+          __builtin_prefetch(x + at(first + min(i + 8, count - 1)) * inner);
+          axes::copy(y + i * inner, x + at(first + i) * inner, inner);
+        }
+      });
     };
     const int64_t grain = axes::kChunkBytes / (p.inner * sizeof(T));
     parallel_ranges(p.picked.size, grain, [&](int64_t begin, int64_t end, int) {

@@ -30,24 +30,26 @@ MSOPS_KERNEL(gather_grad, const gather::Slices& p, const Buffers& buffers) {
   // A large slab is shared out by destination: each band reads all the indices and takes its own.
   const int64_t bands = max(min(min(picks * inner >> 15, inner / 16), min(size, 64)), 1);
   const int64_t band = ceil_div(size, bands), grain = ceil_div(1 << 15, max(picks * inner, 1));
+  const auto scatter = [=](A* sums, int64_t slab, int64_t first, auto at) {
+    const int64_t batch = slab / outer;
+    for (int64_t j = 0; j < picks; ++j) {
+      const int64_t index = at(batch * picks + j);
+      if (index < first || index >= first + band) continue;
+      const int64_t from = (slab * picks + j) * inner, to = (slab * size + index) * inner;
+      if (inner == 1) {
+        sums[to] += dy[from];
+        continue;
+      }
+      map::run<T, false, false>(from, 0, to, inner, [=](auto source, auto, auto target) {
+        target.put(sums, target.get(sums) + source.get(dy));
+      });
+    }
+  };
   return accumulate(buffers, slabs * size * inner, [&](A* sums) {
     parallel_ranges(slabs * bands, grain, [&](int64_t task, int64_t end, int) {
-      for (; task < end; ++task) {
-        const int64_t slab = task / bands, first = task % bands * band;
-        const int64_t batch = slab / outer;
-        for (int64_t j = 0; j < picks; ++j) {
-          const int64_t index = p.indices.at(buffers, batch * picks + j);
-          if (index < first || index >= first + band) continue;
-          const int64_t from = (slab * picks + j) * inner, to = (slab * size + index) * inner;
-          if (inner == 1) {
-            sums[to] += dy[from];
-            continue;
-          }
-          map::run<T, false, false>(from, 0, to, inner, [=](auto source, auto, auto target) {
-            target.put(sums, target.get(sums) + source.get(dy));
-          });
-        }
-      }
+      p.indices.read(buffers, [&](auto at) {
+        for (; task < end; ++task) scatter(sums, task / bands, task % bands * band, at);
+      });
     });
   });
 }

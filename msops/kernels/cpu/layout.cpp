@@ -36,6 +36,20 @@ template <class T>
 static void transpose_tile(const T* x, T* y, int64_t rows, int64_t columns, int64_t column_stride,
                            int64_t row_stride) {
   constexpr int N = min(kLanes<T>, 8);
+  if (columns < N) {  // As with an image's three channels: the long side makes the inner loop.
+    for (int64_t j = 0; j < columns; ++j) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < rows; ++i) y[i * row_stride + j] = x[j * column_stride + i];
+    }
+    return;
+  }
+  if (rows < N) {
+    for (int64_t i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < columns; ++j) y[i * row_stride + j] = x[j * column_stride + i];
+    }
+    return;
+  }
   for (int64_t i = 0; i < rows; i += N) {
     for (int64_t j = 0; j < columns; j += N) {
       const T* from = x + j * column_stride + i;

@@ -152,3 +152,42 @@ MSOPS_KERNEL(matmul, const Params& p, const Buffers& buffers) {
   });
   return 0;
 }
+
+struct Dots { int64_t rows, columns, inner; };
+
+// A few rows against a transposed matrix, as in a Dense layer at a small batch. Both sides run
+// along the inner axis, so the large one streams through once and is never packed.
+MSOPS_KERNEL(matmul_dots, const Dots& p, const Buffers& buffers) {
+  constexpr int kTogether = 4;
+  const auto dots = [&](int64_t row, int64_t column) {
+    const T *a = buffers.input<T>(0) + row * p.inner, *b[kTogether];
+    V totals[kTogether] = {};
+    MSOPS_UNROLL
+    for (int j = 0; j < kTogether; ++j) {
+      b[j] = buffers.input<T>(1) + min(column + j, p.columns - 1) * p.inner;
+    }
+    for (int64_t k = 0; k < p.inner;) {
+      const int64_t end = min(k + kDepth * L, p.inner);
+      V sums[kTogether] = {};
+      const auto step = [&](auto read) {
+        const V factor = read(a);
+        MSOPS_UNROLL
+        for (int j = 0; j < kTogether; ++j) sums[j] = fma(factor, read(b[j]), sums[j]);
+      };
+      for (; k + L <= end; k += L) step([k](const T* x) { return load(x + k); });
+      if (k < end) step([k, end](const T* x) { return load_first(x + k, end - k); });
+      k = end;
+      MSOPS_UNROLL
+      for (int j = 0; j < kTogether; ++j) totals[j] += sums[j];
+    }
+    T* c = buffers.output<T>(0) + row * p.columns + column;
+    for (int j = 0; j < min(kTogether, p.columns - column); ++j) c[j] = reduce_add(totals[j]);
+  };
+  const int64_t grain = round_up(ceil_div(1 << 15, p.inner + 16), kTogether);
+  parallel_ranges(p.columns, grain, [&](int64_t column, int64_t end, int) {
+    for (; column < end; column += kTogether) {
+      for (int64_t row = 0; row < p.rows; ++row) dots(row, column);
+    }
+  });
+  return 0;
+}

@@ -14,8 +14,9 @@ _DEPTH = 256
 _ROWS = 6
 _LEFT_STRIDE = _DEPTH + 16
 
+_FEW_ROWS = 4
 _LARGEST_TILE = (192, 256)
-_LEAST_CHUNK_WORK = 1 << 19  # Multiplies: about 10 microseconds.
+_LEAST_CHUNK_WORK = 1 << 18  # Multiplies: about 8 microseconds.
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -53,6 +54,10 @@ class MatMulKernel(CpuKernel):
         flip_a, flip_b = self.op.attrs["transpose_a"], self.op.attrs["transpose_b"]
         rows, columns = c.shape[-2:]
         inner = a.shape[-2 if flip_a else -1]
+        if flip_b and not flip_a and rows <= _FEW_ROWS and c.size == rows * columns:
+            self.workspace_size, self.variant = 0, "matmul_dots"
+            self.bind("matmul_dots", (rows, columns, inner))
+            return
         batch, a_strides, b_strides = broadcast_plan(c.shape[:-2], a.shape[:-2], b.shape[:-2])
         left = (a.shape[-1], flip_a, a_strides * (rows * inner))
         right = (b.shape[-1], flip_b, b_strides * (inner * columns))

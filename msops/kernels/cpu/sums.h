@@ -40,6 +40,19 @@ struct Total {
   }
 };
 
+// Adds the terms at `at` and at three more places, `step` apart. Widening only their sum halves the
+// time, and costs two roundings.
+template <class T, int Terms, class Term, class At, class Own>
+MSOPS_INLINE void add_four(Total<T> (&totals)[Terms], Term term, At at, Own own, int64_t step) {
+  Vec<Acc<T>> terms[4][Terms];
+  MSOPS_UNROLL
+  for (int i = 0; i < 4; ++i) term(At{at.offset + i * step, at.count}, own, terms[i]);
+  MSOPS_UNROLL
+  for (int t = 0; t < Terms; ++t) {
+    totals[t].add((terms[0][t] + terms[1][t]) + (terms[2][t] + terms[3][t]));
+  }
+}
+
 template <class T, int Terms, class Term, class Emit>
 void sum_row(const Plan& plan, int64_t begin, int64_t end, int64_t output, int64_t base, Term term,
              Emit emit) {
@@ -50,6 +63,9 @@ void sum_row(const Plan& plan, int64_t begin, int64_t end, int64_t output, int64
     const int64_t start = base + position.offset(plan.summed_strides);
     V terms[Terms];
     int64_t i = 0;
+    for (; i + 4 * kLanes<T> <= count; i += 4 * kLanes<T>) {
+      add_four(totals, term, Cursor<map::kWhole>{start + i}, own, kLanes<T>);
+    }
     for (; i + kLanes<T> <= count; i += kLanes<T>) {
       term(Cursor<map::kWhole>{start + i}, own, terms);
       MSOPS_UNROLL
@@ -74,7 +90,12 @@ void sum_columns(const Plan& plan, int64_t begin, int64_t end, int64_t output, i
   const int64_t step = plan.summed_strides[plan.summed.rank - 1];
   axes::for_each_run(plan.summed, begin, end, [&](auto& position, int64_t, int64_t rows) {
     int64_t start = base + position.offset(plan.summed_strides);
-    for (int64_t row = 0; row < rows; ++row, start += step) {
+    for (; rows >= 4; rows -= 4, start += 4 * step) {
+      map::run<T, false, false>(start, output, 0, width, [&](auto at, auto own, auto tile) {
+        add_four(totals[size_t(tile.offset) / L], term, at, own, step);
+      });
+    }
+    for (; rows > 0; --rows, start += step) {
       map::run<T, false, false>(start, output, 0, width, [&](auto at, auto own, auto tile) {
         Vec<Acc<T>> terms[Terms];
         term(at, own, terms);

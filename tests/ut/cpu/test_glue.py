@@ -126,7 +126,7 @@ def test_a_long_mean_does_not_drift(shape, axes):
 @pytest.mark.parametrize("flip_b", [False, True])
 def test_matmul(rng, dtype, flip_a, flip_b):
     cases = [((), (), 3, 0, 4), ((), (), 1, 513, 300), ((), (), 203, 300, 271)]
-    cases += [((2, 1), (3,), 5, 7, 9), ((70,), (), 16, 33, 17)]
+    cases += [((2, 1), (3,), 5, 7, 9), ((70,), (), 16, 33, 17), ((), (), 4, 9001, 6)]
     cases += [((), (), *map(int, rng.integers(1, 80, 3))) for _ in range(25)]
     for a_batch, b_batch, rows, inner, columns in cases:
         a = normal(rng, (*a_batch, rows, inner), dtype)
