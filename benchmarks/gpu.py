@@ -8,6 +8,7 @@ Each call has its own inputs and outputs, together larger than the cache.
 from __future__ import annotations
 
 import argparse
+import functools
 import itertools
 import json
 import math
@@ -25,13 +26,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import msops as ms
-from benchmarks.cpu.cases import LAYOUTS, LISTS, PASSES, Layer, load_layers
+from benchmarks.cpu.cases import LAYOUTS, LISTS, PASSES, Layer, load_layers, normal
 from msops.kernels.gpu.driver import why_no_gpu
 
 # Of the greatest result. cuDNN's Winograd kernels and PyTorch's half-type atomics lose digits.
 TOLERANCE = {"float32": 2e-4, "float16": 4e-3, "bfloat16": 3e-2}
 
-_ROUNDS = 5
+_ROUNDS = 3
 _MOST_CALLS = 32
 
 Call = Callable[[], list[Any]]  # Returns the output, then any gradients.
@@ -76,10 +77,11 @@ class Gpu:
         self.elapsed_ms = cupy.cuda.get_elapsed_time
         self.cache_bytes = torch.cuda.get_device_properties().L2_cache_size
         self.name = f"{torch.cuda.get_device_name()}, cuDNN {torch.backends.cudnn.version()}"
-        self.ballast = cupy.ones((2, 8 * self.cache_bytes), np.uint8)
+        self.bandwidths: dict[int, float] = {}
+        self.ballast = torch.ones((2, 8 * self.cache_bytes), device=self.torch_device)
 
     def _copy_ballast(self) -> None:
-        self.arrays.copyto(self.ballast[0], self.ballast[1])
+        self.ballast[0].copy_(self.ballast[1])
 
     def time(self, calls: Sequence[Callable[[], Any]]) -> Time:
         """The median over rounds. A round counts only if the device never waited for Python."""
@@ -110,12 +112,21 @@ class Gpu:
 
     def bandwidth(self, size: int) -> float:
         """The bytes per second, read and written, of copies that each move `size` bytes."""
-        sources = [self.arrays.ones(size // 2, np.uint8) for _ in range(self.calls_for(size))]
-        return size / self.time([source.copy for source in sources]).device
+        import torch
+
+        if size not in self.bandwidths:
+            sources = torch.ones((self.calls_for(size), size // 8), device=self.torch_device)
+            self.bandwidths[size] = size / self.time([each.clone for each in sources]).device
+        return self.bandwidths[size]
+
+
+_normal = functools.lru_cache(3)(normal)
 
 
 def _arrays(layer: Layer) -> list[np.ndarray]:
-    return [*layer.inputs(), layer.dy()]
+    """The inputs, then dy."""
+    shapes = (shape for shape in (layer.x, layer.w, layer.y) if shape)
+    return [_normal(tuple(shape), seed) for seed, shape in enumerate(shapes)]
 
 
 def msops_calls(gpu: Gpu, layer: Layer, dtype: str, count: int) -> list[Call]:

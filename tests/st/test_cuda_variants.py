@@ -1,5 +1,7 @@
 """Every tuned CUDA kernel of pooling and convolution: that it is chosen, and that it is right."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -64,13 +66,13 @@ def launched(backend, op, *specs):
 
 POOL_KERNELS = {
     "general": ("pool_direct", "Channels<1,"),
-    "channels": ("pool_direct", ", int>"),
+    "channels": ("pool_direct", "Channels<[48],"),
     "planes": ("pool_direct", "Planes"),
     "rows": ("pool_rows", ""),
     "shared-planes": ("pool_shared", "Planes"),
     "shared-channels": ("pool_shared", "Channels"),
-    "wide-packs": ("pool_wide", ", int>"),
-    "wide": ("pool_wide", ", 1, long long>"),
+    "wide-packs": ("pool_wide", r", [48], int>"),
+    "wide": ("pool_wide", ", 1, "),
 }
 POOL_GRAD_KERNELS = {
     "general": ("pool_grad_general", ""),
@@ -117,6 +119,7 @@ POOLS = {
     ),
     "wide-global": ("wide-packs", "planes", problem((4, 6, 7), (4, 6, 7), channels=13)),
     "wide-channels": ("wide-packs", "channels", problem((7, 7), 7, channels=48, last=True)),
+    "wide-whole-block": ("wide", "planes", problem((15, 17), (15, 17), channels=9)),
     "wide-unaligned": ("wide", "planes", problem((20, 19), 9, 7, 3, channels=6)),
 }
 
@@ -138,7 +141,7 @@ def test_pooling_variant(cuda, name, dtype):
         ("AvgPoolGrad", None, [y], POOL_GRAD_KERNELS[backward]),
     ]:
         (kernel,) = launched(cuda, OpSpec(op, {**attrs, "winners": winners}), *specs)
-        assert kernel.startswith(f"{function}<") and argument in kernel
+        assert re.match(f"{function}<.*{argument}", kernel)
 
     pools.check_max_pool(attrs, x, rng, ("offsets", "sample_index"), second_order=False)
     x = pools.non_finite(rng, x.shape).astype(dtype)

@@ -6,7 +6,11 @@
 // by columns.
 #pragma once
 
+// mma.h needs a header that PyTorch's CUDA wheels leave out.
+#if defined(MSOPS_SIMULATOR) || __has_include(<crt/mma.h>)
+#define HAS_WMMA
 #include <mma.h>
+#endif
 
 #include "sliding.cuh"
 
@@ -90,6 +94,8 @@ struct FmaTiles {
   }
 };
 
+#ifdef HAS_WMMA
+
 // Each warp keeps a few 16 x 16 fragments of the result. Operands stay as they arrive.
 template <class T, int BM, int BN, int BK, int THREADS, bool AAlongK, bool BAlongK>
 struct WmmaTiles {
@@ -171,5 +177,12 @@ constexpr bool kHasTensorCores = is_same<T, __half> || (is_half<T> && __CUDA_ARC
 template <class T, int BM, int BN, int BK, int THREADS, bool AAlongK, bool BAlongK>
 using Tiles = Either<kHasTensorCores<T>, WmmaTiles<T, BM, BN, BK, THREADS, AAlongK, BAlongK>,
                      FmaTiles<T, BM, BN, BK, THREADS, AAlongK, BAlongK>>;
+
+#else
+
+template <class T, int BM, int BN, int BK, int THREADS, bool AAlongK, bool BAlongK>
+using Tiles = FmaTiles<T, BM, BN, BK, THREADS, AAlongK, BAlongK>;
+
+#endif
 
 }  // namespace msops

@@ -66,7 +66,7 @@ DEVICE void pool_site(const T* x, T* y, void* winners, const Pool<I>& p,
 
 // One thread to a window of each of its lanes. With Channels<1, int64> it is the general kernel.
 template <Reduce R, class T, class Lanes, class I = typename Lanes::I>
-__global__ void __launch_bounds__(kPoolThreads, 3)
+__global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
 pool_direct(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners,
             const Pool<I> p, const PoolScalars<Accumulator<T>> scalars, const Grid<I> grid) {
   for (I item = grid_start<I>(); item < grid.size; item += grid_step<I>()) {
@@ -79,76 +79,88 @@ pool_direct(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winne
   }
 }
 
-// Reduces the windows that start in one 128-bit pack of each input row, KH rows at a time.
-// They reach at most one cell to either side of it.
-template <int S, int KH, class Window, class T>
-DEVICE void pool_pack(const T* x, T* y, void* winners, const Pool<int>& p,
-                      const PoolScalars<Accumulator<T>>& scalars, Site<int> at) {
-  constexpr int V = Pack<T>::size, L = V / S;
+// Reduces two rows of the windows that start in one 128-bit pack of each input row. They reach at
+// most one cell to either side of it. Each input row is reduced once, for both.
+template <int S, class Window, class T>
+DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
+                       const PoolScalars<float>& scalars, Site<int> at) {
+  constexpr int V = Pack<T>::size, L = V / S, kBatch = 3 + S;
   const int column = at.w * V, reach = p.w.kernel - p.w.start;
-  at.w *= L;
-  const Span<int> d = p.d.taps<false>(at.d), h = p.h.taps<false>(at.h);
-  const int last_h = h.first + h.count - 1;
+  at.h *= 2, at.w *= L;
   const bool has_left = p.w.start && inside(column - 1, p.w.input), has_pack = column < p.w.input;
   const bool has_right = reach > S && column + V < p.w.input;
-  Window windows[L];
+  const Span<int> d = p.d.taps<false>(at.d);
+  const int top = p.h.origin(at.h), end = min(top + p.h.stride + p.h.kernel, p.h.input);
+  Window windows[2][L];
 #pragma unroll
-  for (int l = 0; l < L; ++l) {
-    windows[l].start(first_code(p, d, h, {l == 0 && column < p.w.start, 1}));
+  for (int i = 0; i < 2 * L; ++i) {
+    const int th = max(-p.h.origin(at.h + i / L), 0);
+    windows[i / L][i % L].start(p.code(d.first, th, i % L == 0 && column < p.w.start));
   }
-  const int corner =
-      at.outer * p.input_cells() + p.input_cell(p.d.origin(at.d), p.h.origin(at.h), column);
+  const int corner = at.outer * p.input_cells() + p.input_cell(p.d.origin(at.d), 0, column);
 #pragma unroll 1
   for (int td = d.first; td < d.first + d.count; ++td) {
 #pragma unroll 1
-    for (int th = h.first; th <= last_h; th += KH) {
-      Pack<T> packs[KH];
-      T lefts[KH], rights[KH];
+    for (int ih = max(top, 0); ih < end; ih += kBatch) {
+      Pack<T> packs[kBatch];
+      T lefts[kBatch], rights[kBatch];
 #pragma unroll
-      for (int r = 0; r < KH; ++r) {
-        const T* row = x + (corner + p.input_cell(td, min(th + r, last_h), 0));
-        packs[r] = has_pack ? load<V>(row) : filled<V>(Window::neutral());
-        lefts[r] = has_left ? row[-1] : Window::neutral();
-        rights[r] = has_right ? row[V] : Window::neutral();
+      for (int r = 0; r < kBatch; ++r) {
+        const T* row = x + (corner + p.input_cell(td, ih + r, 0));
+        packs[r] = has_pack && ih + r < end ? load<V>(row) : filled<V>(Window::neutral());
+        lefts[r] = has_left && ih + r < end ? row[-1] : Window::neutral();
+        rights[r] = has_right && ih + r < end ? row[V] : Window::neutral();
       }
 #pragma unroll
-      for (int r = 0; r < KH; ++r) {
-        if (!Window::idempotent && th + r > last_h) continue;
+      for (int r = 0; r < kBatch; ++r) {
+        if (ih + r >= end) break;
+        const auto cell = [&](int i) {
+          return widen(i < 0 ? lefts[r] : i < V ? packs[r][i] : rights[r]);
+        };
+        Window row[L];
 #pragma unroll
-        for (int shift = -1; shift <= S; ++shift) {
-          if (shift < 0 ? !p.w.start : shift > 0 && shift >= reach) continue;
-          const int code = p.code(td, th + r, shift + p.w.start);
+        for (int l = 0; l < L; ++l) row[l].start_with(p.w.start ? cell(l * S - 1) : cell(l * S), 0);
+#pragma unroll
+        for (int shift = 0; shift <= S; ++shift) {
+          if (shift == 0 ? !p.w.start : shift >= reach) continue;
+#pragma unroll
+          for (int l = 0; l < L; ++l) row[l].add(cell(l * S + shift), shift + p.w.start);
+        }
+#pragma unroll
+        for (int j = 0; j < 2; ++j) {
+          const int th = ih + r - top - j * p.h.stride;
+          if (!inside(th, p.h.kernel)) continue;
 #pragma unroll
           for (int l = 0; l < L; ++l) {
-            const int i = l * S + shift;
-            windows[l].add(widen(i < 0 ? lefts[r] : i < V ? packs[r][i] : rights[r]), code);
+            windows[j][l].add(row[l].value(), p.code(td, th, 0) + row[l].code);
           }
         }
       }
     }
   }
-  Window::template finish<false>(windows, Columns<L>(p, at.outer, at.w), at, p, scalars, y, winners);
+  const Columns<L> lanes(p, at.outer, at.w);
+  Window::template finish<false>(windows[0], lanes, at, p, scalars, y, winners);
+  if (++at.h < p.h.output) Window::template finish<false>(windows[1], lanes, at, p, scalars, y, winners);
 }
 
 template <class Window, class T>
-DEVICE void pool_any_pack(const T* x, T* y, void* winners, const Pool<int>& p,
-                          const PoolScalars<Accumulator<T>>& scalars, const Site<int>& at) {
-  if (p.w.stride == 1) pool_pack<1, 3, Window>(x, y, winners, p, scalars, at);
-  else if (p.h.kernel <= 2) pool_pack<2, 2, Window>(x, y, winners, p, scalars, at);
-  else pool_pack<2, 3, Window>(x, y, winners, p, scalars, at);
+DEVICE void pool_any_packs(const T* x, T* y, void* winners, const Pool<int>& p,
+                           const PoolScalars<float>& scalars, const Site<int>& at) {
+  if (p.w.stride == 1) pool_packs<1, Window>(x, y, winners, p, scalars, at);
+  else pool_packs<2, Window>(x, y, winners, p, scalars, at);
 }
 
 // Channels first, for narrow windows at a stride of 1 or 2 along rows made of whole packs.
 template <Reduce R, class T>
-__global__ void __launch_bounds__(kPoolThreads, 3)
+__global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
 pool_rows(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners,
           const Pool<int> p, const PoolScalars<Accumulator<T>> scalars, const Grid<int> grid) {
   for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
     const Site<int> at = grid.locate(item);
     if (R == Reduce::max && winners) {
-      pool_any_pack<Reduction<R, T, int, true>>(x, y, winners, p, scalars, at);
+      pool_any_packs<Reduction<R, T, int, true>>(x, y, winners, p, scalars, at);
     } else {
-      pool_any_pack<Reduction<R, T, int, false>>(x, y, winners, p, scalars, at);
+      pool_any_packs<Reduction<R, T, int, false>>(x, y, winners, p, scalars, at);
     }
   }
 }
@@ -157,7 +169,7 @@ pool_rows(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners
 // once, into shared memory, and then reduces those: kw + kd * kh steps in place of their product.
 // `tiles` numbers the tiles, `outputs` the sites of one, and `rows` those of its shared array.
 template <Reduce R, class T, class Lanes>
-__global__ void __launch_bounds__(kPoolThreads, 3)
+__global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
 pool_shared(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners,
             const Pool<int> p, const PoolScalars<float> scalars, const Grid<int> tiles,
             const Grid<int> outputs, const Grid<int> rows) {
@@ -232,11 +244,12 @@ pool_shared(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winne
 // With L > 1 they load packs, of channels or, where those come first, of a row's cells.
 // `box` numbers the loads of the fullest window.
 template <Reduce R, class T, int L, class I>
-__global__ void __launch_bounds__(kPoolThreads, L > 1 ? 3 : 1)
+__global__ void __launch_bounds__(kPoolThreads, sizeof(I) == 4 ? kResidentBlocks<T> : 1)
 pool_wide(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners, const Pool<I> p,
           const PoolScalars<Accumulator<T>> scalars, const Grid<I> grid, const Grid<I> box,
           const int parts) {
   using Window = Reduction<R, T, I, true>;
+  using Result = Reduction<R, T, I, R == Reduce::max>;
   constexpr int kBatch = 4;
   constexpr I kNoCode = ~(I(1) << (8 * sizeof(I) - 1));
   __shared__ Pack<Accumulator<T>, L> values[kPoolThreads];
@@ -253,6 +266,8 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners
     const Channels<L, I> lanes(p, at);
     const Span<I> d = p.d.template taps<true>(at.d), h = p.h.template taps<true>(at.h),
                   w = p.w.template taps<true>(at.w);
+    const I corner =
+        p.input_cell(p.d.cell(at.d, d.first), p.h.cell(at.h, h.first), p.w.cell(at.w, w.first));
     Window windows[L];
 #pragma unroll
     for (Window& window : windows) window.start(kNoCode);
@@ -261,32 +276,46 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners
       I its_codes[kBatch];
 #pragma unroll
       for (int b = 0; b < kBatch; ++b) {
-        const Site<I> tap = box.locate(next + b * parts);
-        const I td = d.first + tap.d, th = h.first + tap.h, tw = w.first + tap.w * width;
-        packs[b] = filled<L>(Window::neutral());
-        if (tap.outer == 0 && tap.d < d.count && tap.h < h.count && tap.w * width < w.count) {
-          const I cell = p.input_cell(p.d.cell(at.d, td), p.h.cell(at.h, th), p.w.cell(at.w, tw));
-          packs[b] = lanes.read(x, p.input_cells(), cell);
+        const I load = next + b * parts;
+        I cell = load * width * p.w.dilation, code = load * width * p.code_w;
+        bool exists = load * width < w.count && min(d.count, h.count) > 0;
+        if (box.size > box.w.divisor) {
+          const Site<I> tap = box.locate(load);
+          const I tw = tap.w * width;
+          cell = p.input_cell(tap.d * p.d.dilation, tap.h * p.h.dilation, tw * p.w.dilation);
+          code = p.code(tap.d, tap.h, tw);
+          exists = tap.outer == 0 && tap.d < d.count && tap.h < h.count && tw < w.count;
         }
-        its_codes[b] = p.code(td, th, tw);
+        packs[b] = filled<L>(Window::neutral());
+        if (exists) packs[b] = lanes.read(x, p.input_cells(), corner + cell);
+        its_codes[b] = code;
       }
 #pragma unroll
-      for (int i = 0; i < kBatch * L; ++i) {
-        windows[i % L].add(widen(packs[i / L][i % L]), its_codes[i / L] + (along_rows ? i % L : 0));
-      }
-    }
-    if (along_rows) {
+      for (int l = 0; l < L; ++l) {
+        Result batch;
+        batch.start_with(widen(packs[0][l]), its_codes[0]);
 #pragma unroll
-      for (int l = 1; l < L; ++l) windows[0].merge(windows[l].value(), windows[l].code);
+        for (int b = 1; b < kBatch; ++b) batch.add(widen(packs[b][l]), its_codes[b]);
+        windows[l].add(batch.value(), batch.code + (along_rows ? l : 0));
+      }
     }
 
-    // In each round the upper half of the remaining parts hands over to the lower half.
-    for (int half = parts / 2; half > 0; half /= 2) {
+    // From here on sums are short. In each round the upper half of the remaining parts hands over
+    // to the lower half: through shared memory, or by shuffles within a warp.
+    Result results[L];
+#pragma unroll
+    for (int l = 0; l < L; ++l) results[l].start_with(windows[l].value(), windows[l].code);
+    if (along_rows) {
+#pragma unroll
+      for (int l = 1; l < L; ++l) results[0].merge(results[l].value(), results[l].code);
+    }
+    int half = parts / 2;
+    for (; half >= (along_rows ? warpSize : 1); half /= 2) {
       if (part >= half && part < 2 * half) {
 #pragma unroll
         for (int l = 0; l < L; ++l) {
-          values[thread][l] = windows[l].value();
-          if constexpr (R == Reduce::max) codes[thread][l] = windows[l].code;
+          values[thread][l] = results[l].value();
+          if constexpr (R == Reduce::max) codes[thread][l] = results[l].code;
         }
       }
       __syncthreads();
@@ -294,22 +323,26 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners
         const int other = thread + half * apart;
 #pragma unroll
         for (int l = 0; l < L; ++l) {
-          windows[l].merge(values[other][l], R == Reduce::max ? codes[other][l] : 0);
+          results[l].merge(values[other][l], R == Reduce::max ? codes[other][l] : 0);
         }
       }
     }
+    for (; half > 0; half /= 2) {
+      const I code = R == Reduce::max ? __shfl_xor_sync(~0u, I(results[0].code), half) : 0;
+      results[0].merge(__shfl_xor_sync(~0u, results[0].value(), half), code);
+    }
 
     if (part == 0 && item < grid.size) {
-      if constexpr (R == Reduce::max) {  // If no cell beat -inf, the first one wins.
-        const I code = first_code(p, d, h, w);
+      if constexpr (R == Reduce::max) {  // Codes count from the first cell, which wins by default.
+        const I first = first_code(p, d, h, w);
 #pragma unroll
-        for (Window& window : windows) window.code = window.code == kNoCode ? code : window.code;
+        for (Result& result : results) result.code = first + (result.code == kNoCode ? 0 : result.code);
       }
       if (along_rows) {
-        const Window one[1] = {windows[0]};
-        Window::template finish<true>(one, Channels<1, I>(p, at), at, p, scalars, y, winners);
+        const Result one[1] = {results[0]};
+        Result::template finish<true>(one, Channels<1, I>(p, at), at, p, scalars, y, winners);
       } else {
-        Window::template finish<true>(windows, lanes, at, p, scalars, y, winners);
+        Result::template finish<true>(results, lanes, at, p, scalars, y, winners);
       }
     }
     __syncthreads();

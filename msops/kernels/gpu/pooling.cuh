@@ -7,6 +7,9 @@ namespace msops {
 
 constexpr int kPoolThreads = 256;
 
+// The blocks that must fit on one multiprocessor. A pack of a half type has twice the lanes.
+template <class T> constexpr int kResidentBlocks = sizeof(T) == 4 ? 3 : 2;
+
 enum WinnerForm { kNoWinners, kOffsets, kPlaneIndex, kSampleIndex };
 
 template <class I> struct Pool {
@@ -40,9 +43,9 @@ template <class I> struct Pool {
   }
 };
 
-// The attributes that are numbers of the tensor's kind. A divisor of 0 means that it is counted.
+// The clamp's bounds, and the divisor of every mean with its inverse: 0 if it varies by window.
 template <class A> struct PoolScalars {
-  A low, high, divisor;
+  A low, high, divisor, inverse;
 };
 
 // A thread works on several lanes at once, which share the arithmetic on coordinates.
@@ -53,6 +56,7 @@ template <int L, class Index> struct Channels {
   using I = Index;
   static constexpr int size = L;
   static constexpr bool general = L == 1;
+  static constexpr int grad_columns = 2;
   I outer, inner, step;
 
   DEVICE Channels(const Pool<I>& p, const Site<I>& site)
@@ -74,6 +78,7 @@ struct Planes {
   using I = int;
   static constexpr int size = 4;
   static constexpr bool general = false;
+  static constexpr int grad_columns = 1;  // So that a warp's stores stay neighbours.
   int planes[size], inner, step;
 
   DEVICE Planes(const Pool<int>& p, const Site<int>& site) : inner(site.inner), step(p.inner) {
@@ -146,6 +151,7 @@ template <class T, class I, bool Tracks> struct Max {
 
   // `first` is the code of the first cell, which wins if no other beats it; -1 if there is none.
   DEVICE void start(I first) { best = lowest<A>(), code = first; }
+  DEVICE void start_with(A cell, I its_code) { best = cell, code = its_code; }
   DEVICE A value() const { return best; }
 
   // Cells must come in row-major order.
@@ -207,6 +213,7 @@ template <class T, class I, bool Long> struct Mean {
   DEVICE static T neutral() { return cast<T>(A(0)); }
 
   DEVICE void start(I) {}
+  DEVICE void start_with(A cell, I) { sum = {cell}; }
   DEVICE A value() const { return sum.value(); }
   DEVICE void add(A cell, I) { sum.add(cell); }
   DEVICE void merge(A other, I) { sum.add(other); }
@@ -214,13 +221,17 @@ template <class T, class I, bool Long> struct Mean {
   template <bool Dilated, class Lanes, int L>
   DEVICE static void finish(const Mean (&windows)[L], const Lanes& lanes, const Site<I>& at,
                             const Pool<I>& p, const PoolScalars<A>& scalars, T* y, void*) {
-    const I rows = p.template counted<Dilated>(p.d, at.d) * p.template counted<Dilated>(p.h, at.h);
+    Pack<A, L> divisors = filled<L>(scalars.divisor);
+    if (scalars.divisor == 0) {
+      const I rows = p.template counted<Dilated>(p.d, at.d) * p.template counted<Dilated>(p.h, at.h);
+#pragma unroll
+      for (int l = 0; l < L; ++l) {
+        divisors[l] = A(rows * p.template counted<Dilated>(p.w, lanes.column(at.w, l)));
+      }
+    }
     Pack<T, L> means;
 #pragma unroll
-    for (int l = 0; l < L; ++l) {
-      const A count = A(rows * p.template counted<Dilated>(p.w, lanes.column(at.w, l)));
-      means[l] = cast<T>(windows[l].value() / (scalars.divisor != 0 ? scalars.divisor : count));
-    }
+    for (int l = 0; l < L; ++l) means[l] = cast<T>(windows[l].value() / divisors[l]);
     lanes.write(y, p.output_cells(), p.output_cell(at.d, at.h, at.w), means);
   }
 };

@@ -9,12 +9,19 @@ from typing import ClassVar
 import numpy as np
 
 from msops.common import dtype as types
-from msops.common.dtype import FLOATS, INDICES, REALS, DType, accumulator, int64
+from msops.common.dtype import FLOATS, INDICES, REALS, DType, accumulator, int32, int64
 from msops.common.spec import Array, Arrays, Shape, Specs
 from msops.infer import pooling
 from msops.infer.geometry import Window
 from msops.kernels.gpu import pooling_plan
-from msops.kernels.gpu.kernel import CudaKernel, FirstError, Instantiation, divider, record
+from msops.kernels.gpu.kernel import (
+    CudaKernel,
+    FirstError,
+    Instantiation,
+    TemplateArgument,
+    divider,
+    record,
+)
 from msops.kernels.gpu.pooling_plan import LANES, TUNED_DTYPES, Plan
 from msops.kernels.gpu.sliding import (
     Grid,
@@ -33,17 +40,18 @@ _WIDE_LOAD, _WIDE_STORE = ("LDG.E.128",), ("STG.E.128",)
 _Step = Callable[[Array, Array, Array], None]
 
 
-def _forward(reduce: str, dtype: DType, variant: str, lanes: int) -> Instantiation:
+def _forward(reduce: str, dtype: DType, variant: str, lanes: int, index: DType) -> Instantiation:
     """`lanes` is 1 for a kernel that moves no packs."""
     policy = f"msops::Channels<{lanes}, int>" if lanes > 1 else "msops::Planes"
-    name, *rest = {
-        "general": ("pool_direct", "msops::Channels<1, long long>"),
-        "channels": ("pool_direct", policy),
-        "planes": ("pool_direct", policy),
-        "rows": ("pool_rows",),
-        "shared": ("pool_shared", policy),
-        "wide": ("pool_wide", str(lanes), "int" if lanes > 1 else "long long"),
-    }[variant]
+    kernels: dict[str, tuple[str, tuple[TemplateArgument, ...]]] = {
+        "general": ("pool_direct", ("msops::Channels<1, long long>",)),
+        "channels": ("pool_direct", (policy,)),
+        "planes": ("pool_direct", (policy,)),
+        "rows": ("pool_rows", ()),
+        "shared": ("pool_shared", (policy,)),
+        "wide": ("pool_wide", (lanes, index)),
+    }
+    name, rest = kernels[variant]
     loads = _WIDE_LOAD if lanes == pack_size(dtype) or variant == "rows" else ()
     template = (f"msops::Reduce::{reduce}", dtype, *rest)
     return Instantiation(name, template, _FORWARD, variant != "general", loads)
@@ -63,14 +71,14 @@ def _backward(reduce: str, dtype: DType, variant: str) -> Instantiation:
 
 def _all_forward(reduce: str, dtypes: frozenset[DType]) -> Iterator[Instantiation]:
     for dtype in sorted(dtypes, key=str):
-        yield _forward(reduce, dtype, "general", 1)
+        yield _forward(reduce, dtype, "general", 1, int64)
         if dtype in FLOATS:
-            yield _forward(reduce, dtype, "wide", 1)
+            yield _forward(reduce, dtype, "wide", 1, int64)
         if dtype in TUNED_DTYPES:
             for variant in ("channels", "rows", "wide"):
-                yield _forward(reduce, dtype, variant, pack_size(dtype))
-            for variant, lanes in (("planes", 1), ("shared", 1), ("shared", LANES)):
-                yield _forward(reduce, dtype, variant, lanes)
+                yield _forward(reduce, dtype, variant, pack_size(dtype), int32)
+            for variant, lanes in (("planes", 1), ("wide", 1), ("shared", 1), ("shared", LANES)):
+                yield _forward(reduce, dtype, variant, lanes, int32)
 
 
 def _all_backward(reduce: str) -> Iterator[Instantiation]:
@@ -103,11 +111,23 @@ class _Pooling(CudaKernel):
             numbers(index, *code, _WINNER_FORMS.index(form), stored.itemsize, *flags),
         )
 
-    def scalars(self, dtype: DType) -> np.void:
+    def common_divisor(self, window: Window) -> int:
+        """The divisor of every window, or 0 if those at the edges have their own."""
+        padded = self.op.attrs["count_include_pad"]
+        is_whole = all(
+            (padded or not axis.start)
+            and (axis.output - 1) * axis.stride + axis.extent
+            <= axis.input + axis.start + axis.end * padded
+            for axis in window.axes
+        )
+        return int(self.op.attrs["divisor_override"] or is_whole * window.cells)
+
+    def scalars(self, window: Window, dtype: DType) -> np.void:
         """A `PoolScalars`."""
-        values = np.zeros(3, accumulator(dtype).numpy)
+        values = np.zeros(4, accumulator(dtype).numpy)
         if self.reduce == "mean":
-            values[2] = self.op.attrs["divisor_override"]
+            if divisor := self.common_divisor(window):
+                values[2:] = divisor, 1 / divisor
         elif (bounds := pooling.clamp_bounds(self.op, dtype)) is not None:
             values[:2] = bounds
         return record(values)
@@ -133,15 +153,17 @@ class _Pooling(CudaKernel):
 
     def plan_forward(self, window: Window, dtype: DType, form: str | None, stored: DType) -> _Step:
         plan = pooling_plan.plan_forward(window, dtype)
-        kernel = _forward(self.reduce, dtype, plan.variant, plan.lanes if plan.packed else 1)
+        kernel = _forward(
+            self.reduce, dtype, plan.variant, plan.lanes if plan.packed else 1, plan.index
+        )
         problem = self.problem(plan.window, plan.index, form, stored)
-        return self.step(kernel, plan, problem, self.scalars(dtype))
+        return self.step(kernel, plan, problem, self.scalars(window, dtype))
 
     def plan_backward(self, window: Window, dtype: DType) -> _Step:
         plan = pooling_plan.plan_backward(window, dtype, reads_offsets=self.reduce == "max")
         problem = self.problem(window, plan.index, "offsets", pooling.offset_dtype(self.op))
         kernel = _backward(self.reduce, dtype, plan.variant)
-        return self.step(kernel, plan, problem, self.scalars(dtype))
+        return self.step(kernel, plan, problem, self.scalars(window, dtype))
 
 
 class _Forward(_Pooling):

@@ -46,85 +46,96 @@ pool_grad_general(const void* __restrict__ offsets, const T* __restrict__ dy, T*
   }
 }
 
+// The tuned kernels give a thread N neighbouring cells along an axis. Blocks are counted from the
+// start of the padding, so that at an even stride both cells of one have the same holders.
+template <int N> struct Block {
+  int first, first_holder, last_holder;
+
+  DEVICE Block(const Axis<int>& axis, int number) : first(number * N - axis.start % N) {
+    const Span<int> upper = axis.holders(first + N - 1);
+    first_holder = axis.holders(first).first, last_holder = upper.first + upper.count - 1;
+  }
+};
+
 // One axis's factor of a window's share. A product of these replaces a division for each term.
-DEVICE float share(const Pool<int>& p, const Axis<int>& axis, int o, float divisor) {
-  return divisor != 0 ? 1 : __frcp_rn(float(p.counted<false>(axis, o)));
+DEVICE float share(const Pool<int>& p, const Axis<int>& axis, int o, float inverse) {
+  return inverse != 0 ? 1 : __fdividef(1, float(p.counted<false>(axis, o)));
 }
 
-// Adds up a box of holders, NH by NW at a time, with all the loads of a block in flight at once.
+// Adds up the holders of a block of 2 x W cells, NH by NW at a time, with their loads in flight
+// together.
 template <int NH, int NW, Reduce R, class Lanes, class T>
-DEVICE Pack<float, Lanes::size> gather_box(const Byte* offsets, const T* dy, const Pool<int>& p,
-                                           float divisor, const Lanes& lanes, const Site<int>& at) {
-  constexpr int L = Lanes::size;
-  const Span<int> d = p.d.holders(at.d), h = p.h.holders(at.h), w = p.w.holders(at.w);
-  const int cells = p.output_cells(), last_h = h.first + h.count - 1, last_w = w.first + w.count - 1;
-  Pack<float, L> sums = filled<L>(0.0f);
+DEVICE void gather_block(const Byte* offsets, const T* dy, T* dx, const Pool<int>& p, float inverse,
+                         const Site<int>& at) {
+  constexpr int L = Lanes::size, W = Lanes::grad_columns;
+  const Lanes lanes(p, at);
+  const Span<int> d = p.d.holders(at.d);
+  const Block<2> h(p.h, at.h);
+  const Block<W> w(p.w, at.w);
+  const int cells = p.output_cells();
+  Pack<float, L> sums[2 * W] = {};
 #pragma unroll 1
   for (int od = d.first; od < d.first + d.count; ++od) {
+    const float depth = inverse != 0 ? inverse : share(p, p.d, od, inverse);
 #pragma unroll 1
-    for (int oh = h.first; oh <= last_h; oh += NH) {
+    for (int oh = h.first_holder; oh <= h.last_holder; oh += NH) {
 #pragma unroll 1
-      for (int ow = w.first; ow <= last_w; ow += NW) {
+      for (int ow = w.first_holder; ow <= w.last_holder; ow += NW) {
         Pack<T, L> grads[NH * NW];
         Pack<Byte, L> winners[NH * NW];
 #pragma unroll
         for (int i = 0; i < NH * NW; ++i) {
-          const int cell = p.output_cell(od, min(oh + i / NW, last_h), min(ow + i % NW, last_w));
+          const int cell =
+              p.output_cell(od, min(oh + i / NW, h.last_holder), min(ow + i % NW, w.last_holder));
           grads[i] = lanes.read(dy, cells, cell);
           if constexpr (R == Reduce::max) winners[i] = lanes.read(offsets, cells, cell);
         }
-        const float depth = R == Reduce::max ? 0 : share(p, p.d, od, divisor);
 #pragma unroll
         for (int i = 0; i < NH * NW; ++i) {
           const int row = oh + i / NW, column = ow + i % NW;
-          const bool holds = row <= last_h && column <= last_w;
-          if constexpr (R == Reduce::max) {
-            const int code = p.code(p.d.tap_on<false>(at.d, od), p.h.tap_on<false>(at.h, row),
-                                    p.w.tap_on<false>(at.w, column));
+          if (row > h.last_holder || column > w.last_holder) continue;
+          const float weight = depth * share(p, p.h, row, inverse) * share(p, p.w, column, inverse);
+#pragma unroll
+          for (int c = 0; c < 2 * W; ++c) {
+            const int th = p.h.tap_on<false>(h.first + c / W, row);
+            const int tw = p.w.tap_on<false>(w.first + c % W, column);
+            const bool holds = inside(th, p.h.kernel) && inside(tw, p.w.kernel);
+            const int code = holds ? p.code(p.d.tap_on<false>(at.d, od), th, 0) + tw : -1;
 #pragma unroll
             for (int l = 0; l < L; ++l) {
-              if (holds && winners[i][l] == code) sums[l] += widen(grads[i][l]);
-            }
-          } else {
-            const float weight = depth * share(p, p.h, row, divisor) * share(p, p.w, column, divisor);
-#pragma unroll
-            for (int l = 0; l < L; ++l) {
-              if (holds) sums[l] += widen(grads[i][l]) * weight;
+              if constexpr (R == Reduce::max) {
+                if (winners[i][l] == code) sums[c][l] += widen(grads[i][l]);
+              } else if (holds) {
+                sums[c][l] += widen(grads[i][l]) * weight;
+              }
             }
           }
         }
       }
     }
   }
-  return sums;
-}
-
-template <Reduce R, class T, int L> DEVICE Pack<T, L> rounded(Pack<float, L> sums, float divisor) {
-  if (R == Reduce::mean && divisor != 0) {
 #pragma unroll
-    for (int l = 0; l < L; ++l) sums[l] /= divisor;
+  for (int c = 0; c < 2 * W; ++c) {
+    const int ih = h.first + c / W, iw = w.first + c % W;
+    if (!inside(ih, p.h.input) || !inside(iw, p.w.input)) continue;
+    lanes.write(dx, p.input_cells(), p.input_cell(at.d, ih, iw), cast_pack<T>(sums[c]));
   }
-  return cast_pack<T>(sums);
 }
 
-// One thread to a cell of each of its lanes.
+// One thread to a small block of cells in each of its lanes.
 template <Reduce R, class T, class Lanes>
-__global__ void __launch_bounds__(kPoolThreads, 3)
+__global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
 pool_grad_direct(const Byte* __restrict__ offsets, const T* __restrict__ dy, T* __restrict__ dx,
                  const Pool<int> p, const PoolScalars<float> scalars, const Grid<int> grid) {
   for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
     const Site<int> at = grid.locate(item);
-    const Lanes lanes(p, at);
-    Pack<float, Lanes::size> sums;
-    if (p.w.kernel <= p.w.stride) {
-      sums = gather_box<1, 1, R>(offsets, dy, p, scalars.divisor, lanes, at);
-    } else if (p.w.kernel <= 2 * p.w.stride) {
-      sums = gather_box<2, 2, R>(offsets, dy, p, scalars.divisor, lanes, at);
+    if (p.w.kernel <= p.w.stride || p.w.output == 1) {
+      gather_block<1, 1, R, Lanes>(offsets, dy, dx, p, scalars.inverse, at);
+    } else if (p.w.kernel < 2 * p.w.stride + Lanes::grad_columns) {
+      gather_block<2, 2, R, Lanes>(offsets, dy, dx, p, scalars.inverse, at);
     } else {
-      sums = gather_box<1, 3, R>(offsets, dy, p, scalars.divisor, lanes, at);
+      gather_block<1, 3, R, Lanes>(offsets, dy, dx, p, scalars.inverse, at);
     }
-    lanes.write(dx, p.input_cells(), p.input_cell(at.d, at.h, at.w),
-                rounded<R, T>(sums, scalars.divisor));
   }
 }
 
@@ -140,71 +151,92 @@ template <int S, int V, class Add> DEVICE void spread(const Axis<int>& w, Add ad
   }
 }
 
-// The gradient of one 128-bit pack of a row. In each row of outputs, its holders are the windows
-// that start in it and one more to either side.
-template <int S, Reduce R, class T>
-DEVICE Pack<float, Pack<T>::size> gather_pack(const Byte* offsets, const T* dy, const Pool<int>& p,
-                                              float divisor, const Site<int>& at) {
-  constexpr int V = Pack<T>::size, L = V / S;
-  constexpr Byte kNone = 255;
-  const T zero = cast<T>(0.0f);
-  const int first = at.w * L, reach = p.w.kernel - p.w.start, cells = p.output_cells();
-  const Columns<L> lanes(p, at.outer, first);
-  const bool has_left = reach > S && inside(first - 1, p.w.output);
-  const bool has_right = p.w.start && first + L < p.w.output;
-  const Span<int> d = p.d.holders(at.d), h = p.h.holders(at.h);
-  Pack<float, V> sums = filled<V>(0.0f);
-  float shares[L + 2] = {};
+// L neighbouring outputs, and one more to either side. Those that are not there are `absent`.
+template <int L, class U> struct Neighbours {
+  U left, right;
+  Pack<U, L> middle;
 
+  DEVICE void read(const U* from, const Columns<L>& lanes, int cells, int cell, bool has_left,
+                   bool has_right, U absent) {
+    middle = lanes.read(from, cells, cell, absent);
+    left = has_left ? from[lanes.outer * cells + cell - 1] : absent;
+    right = has_right ? from[lanes.outer * cells + cell + L] : absent;
+  }
+  DEVICE U operator[](int i) const { return i == 0 ? left : i <= L ? middle[i - 1] : right; }
+};
+
+// The gradient of one 128-bit pack in each of two rows. In a row of outputs, its holders are the
+// windows that start in it and one more to either side.
+template <int S, Reduce R, class T>
+DEVICE void gather_packs(const Byte* offsets, const T* dy, T* dx, const Pool<int>& p, float inverse,
+                         const Site<int>& at) {
+  constexpr int V = Pack<T>::size, L = V / S, kBatch = 2;
+  const int first = at.w * L, cells = p.output_cells();
+  const Columns<L> lanes(p, at.outer, first);
+  const bool has_left = p.w.kernel - p.w.start > S && inside(first - 1, p.w.output);
+  const bool has_right = p.w.start && first + L < p.w.output;
+  const Span<int> d = p.d.holders(at.d);
+  const Block<2> h(p.h, at.h);
+  Pack<float, V> sums[2] = {};
+  float shares[2][L + 2] = {};
 #pragma unroll 1
   for (int od = d.first; od < d.first + d.count; ++od) {
+    const float depth = inverse != 0 ? inverse : share(p, p.d, od, inverse);
 #pragma unroll 1
-    for (int oh = h.first; oh < h.first + h.count; ++oh) {
-      const int cell = p.output_cell(od, oh, first), from = at.outer * cells + cell;
-      const Pack<T, L> middle = lanes.read(dy, cells, cell, zero);
-      float grads[L + 2];
-      grads[0] = widen(has_left ? dy[from - 1] : zero);
-      grads[L + 1] = widen(has_right ? dy[from + L] : zero);
+    for (int oh = h.first_holder; oh <= h.last_holder; oh += kBatch) {
+      Neighbours<L, T> grads[kBatch];
+      Neighbours<L, Byte> winners[kBatch];
 #pragma unroll
-      for (int l = 0; l < L; ++l) grads[l + 1] = widen(middle[l]);
-      if constexpr (R == Reduce::max) {
-        const Pack<Byte, L> its_middle = lanes.read(offsets, cells, cell, kNone);
-        int winners[L + 2];
-        winners[0] = has_left ? offsets[from - 1] : kNone;
-        winners[L + 1] = has_right ? offsets[from + L] : kNone;
+      for (int r = 0; r < kBatch; ++r) {
+        const int cell = p.output_cell(od, min(oh + r, h.last_holder), first);
+        grads[r].read(dy, lanes, cells, cell, has_left, has_right, cast<T>(0.0f));
+        if (R == Reduce::max) winners[r].read(offsets, lanes, cells, cell, has_left, has_right, 255);
+      }
 #pragma unroll
-        for (int l = 0; l < L; ++l) winners[l + 1] = its_middle[l];
-        const int row = p.code(p.d.tap_on<false>(at.d, od), p.h.tap_on<false>(at.h, oh), 0);
-        spread<S, V>(p.w, [&](int i, int holder, int tap) {
-          if (winners[holder] == row + tap) sums[i] += grads[holder];
-        });
-      } else {
-        const float weight = share(p, p.d, od, divisor) * share(p, p.h, oh, divisor);
+      for (int i = 0; i < 2 * kBatch; ++i) {
+        const int r = i / 2, j = i % 2, th = p.h.tap_on<false>(h.first + j, oh + r);
+        if (oh + r > h.last_holder || !inside(th, p.h.kernel)) continue;
+        if constexpr (R == Reduce::max) {
+          const int row = p.code(p.d.tap_on<false>(at.d, od), th, 0);
+          spread<S, V>(p.w, [&](int cell, int holder, int tap) {
+            if (winners[r][holder] == row + tap) sums[j][cell] += widen(grads[r][holder]);
+          });
+        } else {
+          const float weight = depth * share(p, p.h, oh + r, inverse);
 #pragma unroll
-        for (int l = 0; l < L + 2; ++l) shares[l] += grads[l] * weight;
+          for (int l = 0; l < L + 2; ++l) shares[j][l] += widen(grads[r][l]) * weight;
+        }
       }
     }
   }
   if constexpr (R == Reduce::mean) {
+    if (inverse == 0) {
 #pragma unroll
-    for (int l = 0; l < L + 2; ++l) {
-      shares[l] *= share(p, p.w, min(max(first + l - 1, 0), p.w.output - 1), divisor);
+      for (int l = 0; l < L + 2; ++l) {
+        const float weight = share(p, p.w, min(max(first + l - 1, 0), p.w.output - 1), inverse);
+        shares[0][l] *= weight, shares[1][l] *= weight;
+      }
     }
-    spread<S, V>(p.w, [&](int i, int holder, int) { sums[i] += shares[holder]; });
+    spread<S, V>(p.w, [&](int cell, int holder, int) {
+      sums[0][cell] += shares[0][holder], sums[1][cell] += shares[1][holder];
+    });
   }
-  return sums;
+#pragma unroll
+  for (int j = 0; j < 2; ++j) {
+    const int cell = at.outer * p.input_cells() + p.input_cell(at.d, h.first + j, at.w * V);
+    if (inside(h.first + j, p.h.input)) store(dx + cell, cast_pack<T>(sums[j]));
+  }
 }
 
 // The gradient of pool_rows, for the same geometries.
 template <Reduce R, class T>
-__global__ void __launch_bounds__(kPoolThreads, 3)
+__global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
 pool_grad_rows(const Byte* __restrict__ offsets, const T* __restrict__ dy, T* __restrict__ dx,
                const Pool<int> p, const PoolScalars<float> scalars, const Grid<int> grid) {
   for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
     const Site<int> at = grid.locate(item);
-    const auto sums = p.w.stride == 1 ? gather_pack<1, R>(offsets, dy, p, scalars.divisor, at)
-                                      : gather_pack<2, R>(offsets, dy, p, scalars.divisor, at);
-    store(dx + item * Pack<T>::size, rounded<R, T>(sums, scalars.divisor));
+    if (p.w.stride == 1) gather_packs<1, R>(offsets, dy, dx, p, scalars.inverse, at);
+    else gather_packs<2, R>(offsets, dy, dx, p, scalars.inverse, at);
   }
 }
 

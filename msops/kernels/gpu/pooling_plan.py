@@ -71,7 +71,8 @@ def plan_forward(window: Window, dtype: DType) -> Plan:
         return Plan("general", window, int64, 1, (outputs,))
     if _has_packed_rows(window, dtype):
         lanes = pack_size(dtype) // window.axes[2].stride
-        return Plan("rows", window, int32, lanes, (outputs._replace(w=ceil_div(outputs.w, lanes)),))
+        packs = outputs._replace(h=ceil_div(outputs.h, 2), w=ceil_div(outputs.w, lanes))
+        return Plan("rows", window, int32, lanes, (packs,))
     if _overlaps_heavily(window) and (plan := _shared(window)):
         return plan
     return _direct(window, dtype, outputs)
@@ -81,10 +82,16 @@ def plan_backward(window: Window, dtype: DType, reads_offsets: bool) -> Plan:
     inputs = input_grid(window)
     if not _is_tuned(window, dtype, window.cells if reads_offsets else _holders(window)):
         return Plan("general", window, int64, 1, (inputs,))
+    lanes, (_, h, w) = pack_size(dtype), window.axes
+    blocks = inputs._replace(h=_pairs(h))
     if _has_packed_rows(window, dtype):
-        lanes = pack_size(dtype)
-        return Plan("rows", window, int32, lanes, (inputs._replace(w=inputs.w // lanes),))
-    return _direct(window, dtype, inputs)
+        return Plan("rows", window, int32, lanes, (blocks._replace(w=w.input // lanes),))
+    return _direct(window, dtype, blocks if inputs.inner % lanes else blocks._replace(w=_pairs(w)))
+
+
+def _pairs(axis: Axis) -> int:
+    """The pairs of cells that cover the input, counted from the start of the padding."""
+    return ceil_div(axis.input + axis.start % 2, 2)
 
 
 def _tiny(window: Window) -> bool:
@@ -110,7 +117,7 @@ def _needs_a_team(window: Window) -> bool:
     """Whether a window is too much for one thread: it is long, or there are too few to go round."""
     if window.cells > _MOST_SHORT_CELLS:
         return True
-    is_sparse = _is_global(window) or output_grid(window).size < _BUSY_THREADS * LANES
+    is_sparse = _is_global(window) or output_grid(window).size < _BUSY_THREADS // 4
     return window.cells >= 32 and is_sparse and not _tiny(window)
 
 
@@ -129,10 +136,11 @@ def _overlaps_heavily(window: Window) -> bool:
 
 
 def _has_packed_rows(window: Window, dtype: DType) -> bool:
-    w = window.axes[2]
+    _, h, w = window.axes
     return (
         input_grid(window).inner == 1
         and w.input % pack_size(dtype) == 0
+        and h.stride <= h.kernel
         and w.stride <= 2
         and w.start <= 1
         and 1 <= w.kernel - w.start <= w.stride + 1
@@ -180,7 +188,8 @@ def _wide(window: Window, dtype: DType) -> Plan:
     sites = output_grid(window)
     box = Grid(1, *(min(a.kernel, ceil_div(a.input, a.dilation)) for a in window.axes))
     lanes, w = pack_size(dtype), window.axes[2]
-    if dtype not in TUNED_DTYPES or offset_type(window, window.channels) is not int32:
+    index = offset_type(window, window.channels) if dtype in TUNED_DTYPES else int64
+    if index is int64:
         lanes = 1
     elif sites.inner % lanes == 0:
         sites = sites._replace(inner=sites.inner // lanes)
@@ -196,4 +205,4 @@ def _wide(window: Window, dtype: DType) -> Plan:
         if sites.size * parts >= _BUSY_THREADS and box.size <= 64 * parts:
             break
         parts *= 2
-    return Plan("wide", window, int64 if lanes == 1 else int32, lanes, (sites, box), parts)
+    return Plan("wide", window, index, lanes, (sites, box), parts)

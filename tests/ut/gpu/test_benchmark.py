@@ -25,6 +25,7 @@ class PretendGpu(benchmark.Gpu):
 
     def __init__(self):
         self.copies = self.rounds = 0
+        self.bandwidths = {}
 
     def _copy_ballast(self):
         self.copies += 1
@@ -65,7 +66,7 @@ def test_every_layout_and_pass_is_checked_and_reported(pretend, tmp_path, capsys
 
 def test_rounds_in_which_the_device_waited_are_thrown_away(pretend):
     assert pretend.time([list, list]).device == 0.004
-    assert pretend.rounds == 2 + 5
+    assert pretend.rounds == 2 + 3
 
 
 def test_a_call_that_synchronizes_is_refused(pretend):
