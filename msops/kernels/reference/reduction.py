@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from msops.common.dtype import ALL_DTYPES, HALVES, INDICES, INTEGERS, accumulator, int64, uint64
+from msops.common.dtype import (
+    ALL_DTYPES,
+    HALVES,
+    INDICES,
+    INTEGERS,
+    accumulator,
+    as_dtype,
+    int64,
+    uint64,
+)
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer.elementwise import NUMBERS, ORDERED
 from msops.infer.reduction import reduced_axes
@@ -17,12 +26,11 @@ from msops.kernels.reference.elementwise import divide_toward_zero
 from msops.kernels.registry import register_kernel
 
 _BLOCK = 32
-_HALF_TYPES = [dtype.numpy for dtype in HALVES]
 
 
 def widened(x: Array) -> Array:
     """`x` in float32 if it is of a half type, and otherwise `x` itself."""
-    return x.astype(np.float32) if x.dtype in _HALF_TYPES else x
+    return x.astype(np.float32) if as_dtype(x.dtype) in HALVES else x
 
 
 def blocked_sum(x: Array, axes: Sequence[int], dtype: np.dtype[Any]) -> Array:
