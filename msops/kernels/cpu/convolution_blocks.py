@@ -26,7 +26,7 @@ from msops.kernels.cpu.convolution_tiles import (
 )
 
 WANTED_CHUNKS = 64
-_CHUNK_CYCLES = 30_000  # Shorter chunks cost more to hand out than they gain.
+_CHUNK_CYCLES = 16_000  # Shorter chunks cost more to hand out than they gain.
 _TILES_IN_A_ROW = 64  # kTilesInARow in convolution_splits.h.
 _STRIP_SIZE = 6 * 67 * 32  # kStripSize in convolution_winograd.cpp.
 
@@ -44,7 +44,7 @@ class Plan(NamedTuple):
 
 
 def _wanted_chunks(cycles: int) -> int:
-    return max(1, min(WANTED_CHUNKS, cycles // _CHUNK_CYCLES))
+    return 1 if cycles < 3 * _CHUNK_CYCLES else min(WANTED_CHUNKS, cycles // _CHUNK_CYCLES)
 
 
 def _tiling(problem: Problem, tile: Shape) -> tuple[Any, ...]:
@@ -62,9 +62,7 @@ def _phases(problem: Problem) -> tuple[Any, ...]:
 
 def _prefetches(problem: Problem, machine: Machine) -> bool:
     """Whether the tensors outgrow the cores' own caches."""
-    source = math.prod(problem.source_size) * problem.source_channels
-    target = math.prod(problem.target_size) * problem.target_channels
-    return problem.batch * problem.groups * (source + target) > machine.kilobytes(2048)
+    return problem.image_elements > machine.kilobytes(2048)
 
 
 def _splits(count: int, size: int, tiles: int, tile_cycles: int) -> tuple[Shape, int]:
@@ -122,7 +120,8 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
         if not along_pixels and chunks(panels) < wanted / 2:
             panel = min(panel, 2 * machine.lanes)
     pixels = math.prod(tile)
-    while chunks(panels) < wanted and (pixels := pixels * 3 // 4) >= fewest // 3:
+    cached = problem.taps * sources * panel <= machine.kilobytes(320)  # Else tiny tiles starve.
+    while chunks(panels) < wanted and (pixels := pixels * 3 // 4) >= fewest // (5 if cached else 3):
         tile = fit_tile(problem.positions, pixels)
 
     exact = not (along_pixels or machine.converts)
@@ -300,7 +299,9 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
     batch = 24 if fused else even_block(tiles, 144)
     source, target = machine.odd_lines(batch * source_tile), machine.odd_lines(batch * target_tile)
     block = even_block(targets, min(128, ceil_div(targets, 2)), machine.panel)
-    scratch, shared, chunks = _STRIP_SIZE, 36 * (source + target), 36 * ceil_div(targets, block)
+    parts = 1 if block < targets else 2
+    scratch, shared = _STRIP_SIZE, 36 * (source + target)
+    chunks = 36 * ceil_div(targets, block) * parts
     if fused:
         source = target = max(source, target)
         scratch, shared, chunks = scratch + 37 * source, 0, ceil_div(tiles, batch)
@@ -309,7 +310,7 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
     if problem.which == Pass.FILTER_GRAD:
         tables = (each_step, each_tile * source_tile, each_step * machine.panel)
     params = (
-        _winograd_axes(problem), tiles, batch, fused, block, (source, source_tile),
+        _winograd_axes(problem), tiles, batch, fused, block, parts, (source, source_tile),
         (target, target_tile), depth_pitch, filters, tables,
     )  # fmt: skip
     packed = problem.groups * 36 * filters

@@ -21,7 +21,8 @@ def plan_convolution(problem: Problem, machine: Machine, frozen: bool = False) -
         return Plan("plain", "convolution_direct.cpp", ())
     costs = estimate_cycles(problem, machine, frozen)
     algorithm = min(costs, key=costs.__getitem__)
-    return blocks.PLANNERS[algorithm](problem, machine, int(costs[algorithm]))
+    cycles = costs[algorithm] + 0.25 * problem.image_elements * machine.itemsize
+    return blocks.PLANNERS[algorithm](problem, machine, int(cycles))
 
 
 def estimate_cycles(problem: Problem, machine: Machine, frozen: bool) -> dict[str, float]:
@@ -58,9 +59,10 @@ def _both_moving(problem: Problem, machine: Machine) -> float:
     return source + _moving(problem, machine, problem.target_size, problem.target_channels)
 
 
-def _streaming(size: int, machine: Machine, frozen: bool) -> float:
-    """Reading packed weights from memory, and packing them unless they are frozen."""
-    return size * machine.itemsize * (0.12 if frozen else 0.35)
+def _with_weights(cycles: float, size: int, machine: Machine, frozen: bool) -> float:
+    """Packed weights stream from memory during the sums. Unless frozen, they are written first."""
+    streaming = 0.3 * size * machine.itemsize
+    return max(cycles, streaming) + (0 if frozen else 0.7 * streaming)
 
 
 def _across_channels(problem: Problem, machine: Machine, frozen: bool) -> float:
@@ -75,7 +77,7 @@ def _across_channels(problem: Problem, machine: Machine, frozen: bool) -> float:
     if not problem.channels_last:
         cycles += _moving(problem, machine, problem.target_size, problem.target_channels)
     weights = problem.groups * steps * problem.target_channels
-    return cycles + _streaming(weights, machine, frozen)
+    return _with_weights(cycles, weights, machine, frozen)
 
 
 def _along_pixels(problem: Problem, machine: Machine) -> float:
@@ -115,5 +117,5 @@ def _winograd(problem: Problem, machine: Machine, frozen: bool) -> float:
     cycles = tiles * (36 * steps * vectors * 0.6 + 250 * (steps / machine.lanes + vectors))
     if not problem.channels_last and problem.axes[2].dilation > 1:
         cycles += tiles * 30 * (steps + targets)  # Cells are moved one by one.
-    cycles = problem.groups * (cycles + _streaming(36 * steps * targets, machine, frozen))
+    cycles = problem.groups * _with_weights(cycles, 36 * steps * targets, machine, frozen)
     return cycles + (0 if problem.channels_last else _both_moving(problem, machine))

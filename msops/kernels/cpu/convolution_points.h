@@ -41,6 +41,7 @@ struct Winograd {
   int64_t batch;  // The tiles that are transformed at a time.
   int64_t fused;  // Each worker takes batches of its own through all steps.
   int64_t block;  // The target channels that one chunk multiplies.
+  int64_t parts;  // The chunks that share the rows of one product.
   Pitches source, target;
   int64_t depth_pitch;   // The source channels, rounded up to whole vectors.
   int64_t filter_pitch;  // A group's transformed filters lie as [point][panel][step][channel].

@@ -89,10 +89,10 @@ class Alarm {
   bool raised_ = false;
 };
 
-// Calls body(item, worker) for each item. A chunk holds about 10 us of work, at `cycles` an item.
+// Calls body(item, worker) for each item. A chunk holds about 5 us of work, at `cycles` an item.
 template <class Body>
 void parallel_items(int64_t items, int64_t cycles, Body body) {
-  parallel_ranges(items, 30000 / max(cycles, 1), [&](int64_t begin, int64_t end, int worker) {
+  parallel_ranges(items, 16000 / max(cycles, 1), [&](int64_t begin, int64_t end, int worker) {
     for (int64_t item = begin; item < end; ++item) body(item, worker);
   });
 }

@@ -90,6 +90,13 @@ class Problem:
     def target_size(self) -> Shape:
         return tuple(axis.input if self.backward else axis.output for axis in self.axes)
 
+    @property
+    def image_elements(self) -> int:
+        """Those of the source and the target together."""
+        source = math.prod(self.source_size) * self.source_channels
+        target = math.prod(self.target_size) * self.target_channels
+        return self.batch * self.groups * (source + target)
+
     @cached_property
     def taps(self) -> int:
         return math.prod(axis.kernel for axis in self.axes)

@@ -154,7 +154,7 @@ inline int64_t steps_per_block(int64_t count, int64_t most) {
 }
 
 inline void multiply(const Product& p) {
-  if (p.row_count == 0) return;
+  if (p.row_count <= 0) return;
   // Rows are dealt evenly: a last tile of one or two would wait on its own sums.
   const int64_t vectors = ceil_div(p.lanes, L), tiles = ceil_div(p.row_count, most_rows(vectors));
   const int64_t rows = p.row_count / tiles, tall_tiles = p.row_count % tiles;

@@ -69,7 +69,9 @@ def fit_tile(positions: Shape, pixels: int) -> Shape:
     """A box of at most so many positions that divides the batch evenly. Rows come first."""
     batch, depth, height, width = positions
     pixels = max(pixels, 1)
-    w = even_block(width, min(pixels, max(_WIDEST_TILE, pixels // (depth * height))))
+    widest = min(pixels, max(_WIDEST_TILE, pixels // (depth * height)))
+    multiple = 16 if 64 <= widest < width else 1  # Whole cache lines of a plane.
+    w = even_block(width, widest // multiple * multiple, multiple)
     h = even_block(height, pixels // w)
     d = even_block(depth, pixels // (w * h))
     return (even_block(batch, pixels // (w * h * d)), d, h, w)

@@ -5,14 +5,15 @@
 
 namespace {
 
-// One point of a batch, for some target channels.
-void multiply_point(const Winograd& plan, const A* packed, int64_t point, int64_t tiles,
-                    Span channels, Points sources, Points targets, Upcoming& upcoming) {
+// One point of a batch, for some of its tiles and target channels.
+void multiply_point(const Winograd& plan, const A* packed, int64_t point, Span tiles, Span channels,
+                    Points sources, Points targets, Upcoming& upcoming) {
   for (int64_t c = channels.first; c < channels.end(); c += kPanel) {
     const A* const filters = packed + plan.filter_at(point, c);
-    multiply({sources.at(point), plan.rows_of_a, plan.steps_of_a, tiles, plan.steps(), filters,
-              kPanel, min(kPanel, channels.end() - c), targets.at(point) + c, plan.rows_of_c, false,
-              next_weights(filters, plan.steps(), kPanel), upcoming});
+    multiply({sources.at(point), plan.rows_of_a + tiles.first, plan.steps_of_a, tiles.count,
+              plan.steps(), filters, kPanel, min(kPanel, channels.end() - c), targets.at(point) + c,
+              plan.rows_of_c + tiles.first, false, next_weights(filters, plan.steps(), kPanel),
+              upcoming});
   }
 }
 
@@ -37,63 +38,88 @@ void convolve_fused(const Job& job, const A* packed, Alarm& alarm) {
     const Points sources{targets.at(1), plan.source};
     read_source(job, batch, inputs, sources, worker);
     for (int point = 0; point < kPoints; ++point) {
-      multiply_point(plan, packed, point, batch.count, outputs, sources, targets, upcoming);
+      multiply_point(plan, packed, point, {0, batch.count}, outputs, sources, targets, upcoming);
     }
     write_target(job, batch, outputs, targets, worker, alarm);
   });
 }
 
-// Calls body(tiles, channels, points, worker) for pieces of a batch of about one strip each.
-template <class Body>
-void parallel_strips(const Winograd& plan, Span batch, int64_t channels, Points points, Body body) {
-  const int64_t length = min(plan.columns.tiles, kStripTiles);
-  const int64_t blocks = ceil_div(channels, kStripChannels);
-  parallel_items(ceil_div(batch.count, length) * blocks, 1500 * length, [&](int64_t i, int worker) {
-    const Span tiles = block_of(i / blocks, length, batch.count);
-    body(Span{batch.first + tiles.first, tiles.count}, block_of(i % blocks, kStripChannels, channels),
-         points.from(tiles.first, 0), worker);
-  });
-}
+// A batch of points, cut into pieces of about one strip for the workers to share.
+struct Pieces {
+  Span batch;
+  int64_t channels, length;
+  Points points;
 
-// Calls body(point, channels, upcoming) for each point and block of target channels.
-template <class Body>
-void parallel_points(const Winograd& plan, Body body) {
-  const int64_t channels = plan.problem.target_channels(), blocks = ceil_div(channels, plan.block);
-  parallel_for(kPoints * blocks, [&](int64_t chunk, int) {
-    Upcoming nothing(1);
-    body(chunk / blocks, block_of(chunk % blocks, plan.block, channels), nothing);
-  });
-}
+  int64_t blocks() const { return ceil_div(channels, kStripChannels); }
+  int64_t count() const { return ceil_div(batch.count, length) * blocks(); }
+  int64_t cycles() const { return 1000 * length; }
 
-// Few batches or large filters: all workers share each step, and meet the filters once a batch.
-// `filters` is read, or in the filter gradient summed into.
-void work_together(const Job& job, A* filters, Alarm& alarm) {
+  template <class Step, class... Rest>
+  void run(Step step, const Job& job, int64_t index, Rest&... rest) const {
+    const Span tiles = block_of(index / blocks(), length, batch.count);
+    step(job, {batch.first + tiles.first, tiles.count},
+         block_of(index % blocks(), kStripChannels, channels), points.from(tiles.first, 0), rest...);
+  }
+};
+
+// Calls body(sources, targets) for each batch. All workers share each of its steps, so the
+// filters are met only once a batch.
+template <class Body>
+void each_batch(const Job& job, Body body) {
   const Winograd& plan = job.plan;
-  const Problem& p = plan.problem;
   const Points sources{plan.memory.shared(job.buffers), plan.source};
   const Points targets{sources.at(kPoints), plan.target};
+  const int64_t length = min(plan.columns.tiles, kStripTiles);
   for (int64_t index = 0; index * plan.batch < plan.tiles; ++index) {
     const Span batch = block_of(index, plan.batch, plan.tiles);
-    parallel_strips(plan, batch, p.source_channels(), sources,
-                    [&](auto... piece) { read_source(job, piece...); });
-    if (p.pass != kFilterGrad) {
-      parallel_points(plan, [&](int64_t point, Span channels, Upcoming& upcoming) {
-        multiply_point(plan, filters, point, batch.count, channels, sources, targets, upcoming);
-      });
-      parallel_strips(plan, batch, p.target_channels(), targets,
-                      [&](auto... piece) { write_target(job, piece..., alarm); });
-      continue;
-    }
-    parallel_strips(plan, batch, p.outputs, targets,
-                    [&](auto... piece) { read_errors(job, piece...); });
-    parallel_points(plan, [&](int64_t point, Span channels, Upcoming& upcoming) {
+    body(Pieces{batch, plan.problem.source_channels(), length, sources},
+         Pieces{batch, plan.problem.target_channels(), length, targets});
+  }
+}
+
+// Calls body(point, rows, channels, upcoming) for the chunks of the 36 products.
+template <class Body>
+void parallel_points(const Winograd& plan, int64_t rows, Body body) {
+  const int64_t channels = plan.problem.target_channels(), blocks = ceil_div(channels, plan.block);
+  parallel_for(kPoints * blocks * plan.parts, [&](int64_t chunk, int) {
+    const Span part = block_of(take_digit(chunk, plan.parts), ceil_div(rows, plan.parts), rows);
+    Upcoming nothing(1);
+    body(chunk / blocks, part, block_of(chunk % blocks, plan.block, channels), nothing);
+  });
+}
+
+void convolve_together(const Job& job, const A* packed, Alarm& alarm) {
+  each_batch(job, [&](const Pieces& sources, const Pieces& targets) {
+    parallel_items(sources.count(), sources.cycles(),
+                   [&](int64_t i, int worker) { sources.run(read_source, job, i, worker); });
+    parallel_points(job.plan, sources.batch.count,
+                    [&](int64_t point, Span tiles, Span channels, Upcoming& upcoming) {
+      multiply_point(job.plan, packed, point, tiles, channels, sources.points, targets.points,
+                     upcoming);
+    });
+    parallel_items(targets.count(), targets.cycles(),
+                   [&](int64_t i, int worker) { targets.run(write_target, job, i, worker, alarm); });
+  });
+}
+
+void correlate(const Job& job, A* sums, Alarm& alarm) {
+  const Winograd& plan = job.plan;
+  each_batch(job, [&](const Pieces& sources, const Pieces& errors) {
+    parallel_items(sources.count() + errors.count(), sources.cycles(), [&](int64_t i, int worker) {
+      if (i < sources.count()) return sources.run(read_source, job, i, worker);
+      errors.run(read_errors, job, i - sources.count(), worker);
+    });
+    parallel_points(plan, plan.steps(),
+                    [&](int64_t point, Span steps, Span channels, Upcoming& upcoming) {
       for (int64_t c = channels.first; c < channels.end(); c += kPanel) {
-        multiply({sources.at(point), plan.rows_of_a, plan.steps_of_a, plan.steps(), batch.count,
-                  targets.at(point) + c, plan.target.tile, min(kPanel, channels.end() - c),
-                  filters + plan.filter_at(point, c), plan.rows_of_c, index > 0, {}, upcoming});
+        multiply({sources.points.at(point), plan.rows_of_a + steps.first, plan.steps_of_a,
+                  steps.count, sources.batch.count, errors.points.at(point) + c, plan.target.tile,
+                  min(kPanel, channels.end() - c), sums + plan.filter_at(point, c),
+                  plan.rows_of_c + steps.first, sources.batch.first > 0, {}, upcoming});
       }
     });
-  }
+  });
+  write_filters(job, sums, alarm);
 }
 
 }  // namespace
@@ -105,13 +131,12 @@ MSOPS_KERNEL(winograd, const Winograd& plan, const Buffers& buffers) {
     const Job job{plan, buffers, group};
     A* const filters = memory.packed(buffers) + group * kPoints * plan.filter_pitch;
     if (plan.problem.pass == kFilterGrad) {
-      work_together(job, filters, alarm);
-      write_filters(job, filters, alarm);
+      correlate(job, filters, alarm);
       continue;
     }
     if (memory.must_pack()) read_filters(job, filters);
     if (memory.pack_only) continue;
-    plan.fused ? convolve_fused(job, filters, alarm) : work_together(job, filters, alarm);
+    (plan.fused ? convolve_fused : convolve_together)(job, filters, alarm);
   }
   if (alarm.raised()) recompute_nans(plan.problem, buffers);
   return 0;
