@@ -98,7 +98,8 @@ def markdown(setting: str, main: Sequence[Row], other: Sequence[Row], checks: li
         return "\n".join([rows_header(), *map(row_line, rows)])
 
     sections = (
-        "## Results", setting, verdicts(main), checks_table(checks),
+        "## Results", "![Speed beside PyTorch and ONNX Runtime](cpu-speed.svg)",
+        setting, verdicts(main), checks_table(checks),
         "### Every case", times(main),
         "### Layers outside the main list", verdicts(other, hold_means=False), times(other),
     )  # fmt: skip
