@@ -67,6 +67,7 @@ def record(*fields: Any) -> np.void:
     result = np.zeros(1, np.dtype(layout, align=True))
     for i, value in enumerate(values):
         result[f"f{i}"][0] = value
+    result.flags.writeable = False
     scalar: np.void = result[0]
     return scalar
 
@@ -110,9 +111,15 @@ class Signature:
                 f"{_MOST_PARAMETER_BYTES} bytes, but take {size}."
             )
 
-    def pack(self, arguments: Sequence[Any], array_type: type[Any]) -> tuple[Any, ...]:
+    def pack(
+        self, arguments: Sequence[Any], array_type: type[Any], known: dict[int, tuple[Any, Any]]
+    ) -> tuple[Any, ...]:
         """The arguments as CuPy passes them unchanged: device arrays and None for pointers, NumPy
-        scalars for numbers, and NumPy arrays of one element for structs."""
+        scalars for numbers, and NumPy arrays of one element for structs.
+
+        `known` keeps each position's last constant with its packed form. A plan passes the same
+        ones at every launch, and converting them would cost as much as the launch itself.
+        """
         if len(arguments) != len(self.parameters):
             raise LaunchError(
                 f"The arguments do not match the signature of the kernel '{self.kernel}': it "
@@ -121,14 +128,20 @@ class Signature:
         packed = list(arguments)
         for position, (pointer, dtype) in enumerate(self.parameters):
             value = packed[position]
-            if not pointer:
+            if pointer:
+                if value is not None and not (
+                    isinstance(value, array_type)
+                    and (value.dtype is dtype or _fits(value.dtype, dtype))
+                ):
+                    raise self._mismatch(position, value)
+            elif (last := known.get(position)) and last[0] is value:
+                packed[position] = last[1]
+            else:
                 packed[position] = _by_value(value, dtype)
                 if packed[position] is None:
                     raise self._mismatch(position, value)
-            elif value is not None and not (
-                isinstance(value, array_type) and (value.dtype == dtype or _raw(value.dtype, dtype))
-            ):
-                raise self._mismatch(position, value)
+                if _is_constant(value):
+                    known[position] = value, packed[position]
         return tuple(packed)
 
     def _mismatch(self, position: int, value: Any) -> LaunchError:
@@ -146,9 +159,15 @@ class Signature:
         )
 
 
-def _raw(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
-    """Whether either side has no element type: a workspace, or a pointer to bytes or structs."""
-    return _BYTE in (given, wanted) or wanted.type is np.void
+def _fits(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    """A workspace has no element type, and nor has a pointer to bytes or to structs."""
+    return wanted.type is np.void or given == wanted or _BYTE in (given, wanted)
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, np.void):  # It is a view of its array.
+        return isinstance(value.base, np.ndarray) and not value.base.flags.writeable
+    return isinstance(value, int | float | bytes | np.generic)
 
 
 def _struct_bytes(value: Any) -> bytes:

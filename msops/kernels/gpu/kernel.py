@@ -188,9 +188,15 @@ def _supervise(launch: _Launcher) -> Any:
     def supervised(
         self: CudaKernel, inputs: Arrays, workspace: Array, outputs: Arrays
     ) -> Sequence[Shape] | None:
-        if _launching.get() is self:  # Through super().
-            return launch(self, inputs, workspace, outputs)
         host, alignment = self._host, self.alignment
+        if host.on_device:  # The usual launch, kept short: a small kernel takes microseconds.
+            addresses = 0
+            for array in (*inputs, *outputs):
+                addresses |= array.data.ptr
+            if not addresses % alignment:
+                return launch(self, inputs, workspace, outputs)
+        elif _launching.get() is self:  # Through super().
+            return launch(self, inputs, workspace, outputs)
         inputs = [
             _copy(host, array) if host.address(array) % alignment else array for array in inputs
         ]

@@ -51,6 +51,7 @@ class Launch:
         shared_bytes: int = 0,
     ) -> None:
         self.function = function
+        self._known: dict[int, tuple[Any, Any]] = {}
         self.grid = self._dim3("grid", grid, 0, MOST_GRID)
         self.block = self._dim3("block", block, 1, MOST_BLOCK)
         self.shared_bytes = operator.index(shared_bytes)
@@ -63,7 +64,7 @@ class Launch:
 
     def __call__(self, *arguments: Any) -> None:
         function = self.function
-        packed = function.signature.pack(arguments, function.array_type)
+        packed = function.signature.pack(arguments, function.array_type, self._known)
         if 0 not in self.grid:  # CuPy would launch one block.
             function.run(self.grid, self.block, packed, self.shared_bytes)
 

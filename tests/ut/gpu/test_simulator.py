@@ -128,6 +128,17 @@ def test_a_ctypes_structure_passes_as_a_struct():
     np.testing.assert_array_equal(results, np.divmod(x, 4))
 
 
+def test_a_struct_changed_between_launches_is_read_again():
+    kernel = Probe(OpSpec("Probe"), "cuda-sim")
+    divide = kernel.plan("divide", "int", grid=1, block=1)
+    x, quotient, remainder = (np.full(1, 30, np.int32) for _ in range(3))
+    divisions = np.zeros(1, [("count", "i4"), ("by", "i4", 36)])[0]
+    for shift in (1, 3):
+        divisions["count"], divisions["by"][:3] = 1, (1 << shift, 1, shift)
+        divide(x, quotient, remainder, divisions)
+        assert quotient == 30 >> shift
+
+
 @pytest.mark.parametrize(
     ("plan", "message"),
     [
