@@ -92,7 +92,7 @@ DEVICE void depthwise_site(const T* source, const T* weight, const Epilogue<T>& 
                            const Conv<int>& c, Site<int> at) {
   using A = Accumulator<T>;
   constexpr int R = kDepthwiseRows;
-  const Layout<int>&from = P == kForward ? c.x : c.y, &to = P == kForward ? c.y : c.x;
+  const Layout<int> from = P == kForward ? c.x : c.y, to = P == kForward ? c.y : c.x;
   const int height = P == kForward ? c.h.input : c.h.output;
   const int width = P == kForward ? c.w.input : c.w.output;
   const int channel = at.inner * L + c.leading_channels.peel(at.outer);
@@ -154,8 +154,9 @@ conv_depthwise(const T* __restrict__ source, const T* __restrict__ weight,
                const Conv<int> c, const int pass, const Grid<int> grid) {
   const Epilogue<T> epilogue{bias, residual, result, c.relu != 0};
   for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
-    if (pass == kForward) depthwise_site<kForward, L>(source, weight, epilogue, c, grid.locate(item));
-    else depthwise_site<kInputGrad, L>(source, weight, epilogue, c, grid.locate(item));
+    const Site<int> at = grid.locate(item);
+    if (pass == kForward) depthwise_site<kForward, L>(source, weight, epilogue, c, at);
+    else depthwise_site<kInputGrad, L>(source, weight, epilogue, c, at);
   }
 }
 
@@ -181,7 +182,8 @@ conv_depthwise_filter(const T* __restrict__ dy, const T* __restrict__ x,
       const Site<int> at = pixels.locate(pixel);
       const int d = source_of<kForward>(c.d, at.d, tile.d);
       if (d < 0) continue;
-      const Pack<T, L> grad = load<L>(dy + c.y.at(at.outer, c.output_cell(at.d, at.h, at.w), channel));
+      const int cell = c.output_cell(at.d, at.h, at.w);
+      const Pack<T, L> grad = load<L>(dy + c.y.at(at.outer, cell, channel));
       int rows[3], columns[3];
 #pragma unroll
       for (int t = 0; t < 3; ++t) {

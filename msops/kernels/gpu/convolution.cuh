@@ -46,7 +46,8 @@ template <class I> struct Conv {
   }
 };
 
-#define FOR_SPAN(i, span) _Pragma("unroll 1") for (I i = span.first; i < span.first + span.count; ++i)
+#define FOR_SPAN(i, span) \
+  _Pragma("unroll 1") for (I i = span.first; i < span.first + span.count; ++i)
 
 // One element of the result, by the definition. It never multiplies by padding, so an inf or a
 // NaN reaches it only from a cell that it really holds.

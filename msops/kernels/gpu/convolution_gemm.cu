@@ -15,8 +15,8 @@ using namespace msops;
 // At a stride s, the input's cells fall into s phases, each of which meets only every `period`-th
 // tap. The input's gradient takes one phase at a time, and so multiplies no zeros.
 struct Phasing {
-  int period, step;             // From one tap of a phase to the next: in taps, and in outputs.
-  Divider<int> most, fewest;    // The two numbers of taps that a phase can have, unless it has none.
+  int period, step;           // From one tap of a phase to the next: in taps, and in outputs.
+  Divider<int> most, fewest;  // The two numbers of taps that a phase can have, if it has any.
 };
 
 struct Gemm {
@@ -39,7 +39,9 @@ struct Walk {
 
 template <Pass P>
 DEVICE Walk walk(const Axis<int>& axis, const Phasing& phasing, int phase, Divider<int>& by_taps) {
-  if (P != kInputGrad) return {axis.input, axis.stride, -axis.start, axis.dilation, 0, 0, axis.kernel};
+  if (P != kInputGrad) {
+    return {axis.input, axis.stride, -axis.start, axis.dilation, 0, 0, axis.kernel};
+  }
   if (axis.stride == 1) return {axis.output, 1, axis.start, -axis.dilation, 0, 0, axis.kernel};
   const int limit = min(phasing.period, axis.kernel);
   int tap = 0;
@@ -113,7 +115,8 @@ template <Pass P> struct Problem {
     if (at.inner >= c.out_channels.divisor) return kAbsent;
     const int filter = group * c.out_channels.divisor + at.inner;
     const int td = filter * c.d.kernel + d.first_tap + at.d * g.d.period;
-    return c.tap(td, h.first_tap + at.h * g.h.period, w.first_tap + at.w * g.w.period) * g.b_channels;
+    const int th = h.first_tap + at.h * g.h.period, tw = w.first_tap + at.w * g.w.period;
+    return c.tap(td, th, tw) * g.b_channels;
   }
 
   // Where row m of the result begins, or -1, and the distance between its columns.
@@ -242,7 +245,9 @@ conv_gemm(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict_
 
     Math math;
     fetch(first_k);
-    for (int m = threadIdx.x; m < BM; m += THREADS) result_rows[m] = problem.result_row(first_m + m);
+    for (int m = threadIdx.x; m < BM; m += THREADS) {
+      result_rows[m] = problem.result_row(first_m + m);
+    }
 #pragma unroll 1
     for (int k = first_k, set = 0; k < end_k; k += BK, set ^= kSets - 1) {
       typename Math::Operands& tiles = shared.operands[set];
@@ -265,8 +270,9 @@ conv_gemm(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict_
     math.unload(shared.stage, g.by_columns);
     __syncthreads();
 
-    const Stage<T, BM, BN, THREADS> stage{shared.stage,      result_rows,           first_n,
-                                          problem.columns(), problem.result_step(), g.by_columns != 0};
+    const Stage<T, BM, BN, THREADS> stage{
+        shared.stage, result_rows, first_n, problem.columns(), problem.result_step(),
+        g.by_columns != 0};
     if (P == kFilterGrad || partials) {
       A* const partial = partials + int64(tile.outer) * c.result.size;
       g.whole_runs ? stage.template save<4>(partial) : stage.template save<1>(partial);

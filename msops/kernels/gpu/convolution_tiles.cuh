@@ -102,6 +102,7 @@ struct WmmaTiles {
   static constexpr int V = Pack<T>::size;
   static constexpr int kAcross = BN >= 64 ? 2 : 1, kDown = THREADS / 32 / kAcross;
   static constexpr int FM = BM / kDown / 16, FN = BN / kAcross / 16;
+  static constexpr int kPitchA = (AAlongK ? BK : BM) + V, kPitchB = (BAlongK ? BK : BN) + V;
 
   template <class Use, class Order = void, class Element = T>
   using Fragment = nvcuda::wmma::fragment<Use, 16, 16, 16, Element, Order>;
@@ -109,8 +110,8 @@ struct WmmaTiles {
   using Order = Either<ByRows, nvcuda::wmma::row_major, nvcuda::wmma::col_major>;
 
   struct alignas(32) Operands {
-    alignas(32) T a[AAlongK ? BM : BK][(AAlongK ? BK : BM) + V];
-    alignas(32) T b[BAlongK ? BN : BK][(BAlongK ? BK : BN) + V];
+    alignas(32) T a[AAlongK ? BM : BK][kPitchA];
+    alignas(32) T b[BAlongK ? BN : BK][kPitchB];
   };
 
   Fragment<nvcuda::wmma::accumulator, void, float> sums[FM][FN];
@@ -140,11 +141,11 @@ struct WmmaTiles {
       Fragment<matrix_b, Order<!BAlongK>> b[FN];
 #pragma unroll
       for (int i = 0; i < FM; ++i) {
-        load_matrix_sync(a[i], place<AAlongK>(tiles.a, row(i), k), sizeof tiles.a[0] / sizeof(T));
+        load_matrix_sync(a[i], place<AAlongK>(tiles.a, row(i), k), kPitchA);
       }
 #pragma unroll
       for (int j = 0; j < FN; ++j) {
-        load_matrix_sync(b[j], place<BAlongK>(tiles.b, column(j), k), sizeof tiles.b[0] / sizeof(T));
+        load_matrix_sync(b[j], place<BAlongK>(tiles.b, column(j), k), kPitchB);
       }
 #pragma unroll
       for (int i = 0; i < FM; ++i) {

@@ -140,7 +140,8 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
   }
   const Columns<L> lanes(p, at.outer, at.w);
   Window::template finish<false>(windows[0], lanes, at, p, scalars, y, winners);
-  if (++at.h < p.h.output) Window::template finish<false>(windows[1], lanes, at, p, scalars, y, winners);
+  if (++at.h == p.h.output) return;
+  Window::template finish<false>(windows[1], lanes, at, p, scalars, y, winners);
 }
 
 template <class Window, class T>
@@ -191,7 +192,8 @@ pool_shared(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winne
       const Site<int> in = rows.locate(item);
       const Site<int> at{base.outer, top_d + in.d, top_h + in.h, base.w + in.w,
                          base.inner + in.inner};
-      if (at.d >= p.d.input || at.h >= p.h.input || at.w >= p.w.output || at.inner >= packs) continue;
+      if (at.d >= p.d.input || at.h >= p.h.input) continue;
+      if (at.w >= p.w.output || at.inner >= packs) continue;
       const Span<int> w = p.w.taps<false>(at.w);
       Window windows[L];
 #pragma unroll
@@ -212,7 +214,8 @@ pool_shared(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winne
       const Site<int> in = outputs.locate(item);
       const Site<int> at{base.outer, base.d + in.d, base.h + in.h, base.w + in.w,
                          base.inner + in.inner};
-      if (at.d >= p.d.output || at.h >= p.h.output || at.w >= p.w.output || at.inner >= packs) continue;
+      if (at.d >= p.d.output || at.h >= p.h.output) continue;
+      if (at.w >= p.w.output || at.inner >= packs) continue;
       const Span<int> d = p.d.taps<false>(at.d), h = p.h.taps<false>(at.h);
       const int corner = (p.d.origin(at.d) - top_d) * step_d + (p.h.origin(at.h) - top_h) * step_h +
                          in.w * rows.inner.divisor + in.inner;
@@ -336,7 +339,7 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners
       if constexpr (R == Reduce::max) {  // Codes count from the first cell, which wins by default.
         const I first = first_code(p, d, h, w);
 #pragma unroll
-        for (Result& result : results) result.code = first + (result.code == kNoCode ? 0 : result.code);
+        for (Result& each : results) each.code = first + (each.code == kNoCode ? 0 : each.code);
       }
       if (along_rows) {
         const Result one[1] = {results[0]};

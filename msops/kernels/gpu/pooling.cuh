@@ -95,7 +95,8 @@ struct Planes {
     for (int l = 0; l < size; ++l) pack[l] = from[planes[l] * cells * step + inner + cell * step];
     return pack;
   }
-  template <class T> DEVICE void write(T* to, int cells, int cell, const Pack<T, size>& pack) const {
+  template <class T>
+  DEVICE void write(T* to, int cells, int cell, const Pack<T, size>& pack) const {
 #pragma unroll
     for (int l = 0; l < size; ++l) to[planes[l] * cells * step + inner + cell * step] = pack[l];
   }
@@ -223,7 +224,8 @@ template <class T, class I, bool Long> struct Mean {
                             const Pool<I>& p, const PoolScalars<A>& scalars, T* y, void*) {
     Pack<A, L> divisors = filled<L>(scalars.divisor);
     if (scalars.divisor == 0) {
-      const I rows = p.template counted<Dilated>(p.d, at.d) * p.template counted<Dilated>(p.h, at.h);
+      const I rows =
+          p.template counted<Dilated>(p.d, at.d) * p.template counted<Dilated>(p.h, at.h);
 #pragma unroll
       for (int l = 0; l < L; ++l) {
         divisors[l] = A(rows * p.template counted<Dilated>(p.w, lanes.column(at.w, l)));

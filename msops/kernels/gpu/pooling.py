@@ -65,8 +65,8 @@ def _backward(reduce: str, dtype: DType, variant: str) -> Instantiation:
         "rows": ("pool_grad_rows",),
     }[variant]
     stores = _WIDE_STORE if variant in ("channels", "rows") else ()
-    template = (f"msops::Reduce::{reduce}", dtype, *rest)
-    return Instantiation(name, template, _BACKWARD, variant != "general", stores)
+    template: list[TemplateArgument] = [f"msops::Reduce::{reduce}", dtype, *rest]
+    return Instantiation(name, tuple(template), _BACKWARD, variant != "general", stores)
 
 
 def _all_forward(reduce: str, dtypes: frozenset[DType]) -> Iterator[Instantiation]:

@@ -6,6 +6,7 @@
 using namespace msops;
 
 using Byte = unsigned char;
+constexpr Byte kNoWinner = 255;
 
 template <class I> DEVICE I offset_at(const void* offsets, const Pool<I>& p, I at) {
   return p.winner_bytes == 1 ? I(static_cast<const Byte*>(offsets)[at])
@@ -190,7 +191,9 @@ DEVICE void gather_packs(const Byte* offsets, const T* dy, T* dx, const Pool<int
       for (int r = 0; r < kBatch; ++r) {
         const int cell = p.output_cell(od, min(oh + r, h.last_holder), first);
         grads[r].read(dy, lanes, cells, cell, has_left, has_right, cast<T>(0.0f));
-        if (R == Reduce::max) winners[r].read(offsets, lanes, cells, cell, has_left, has_right, 255);
+        if constexpr (R == Reduce::max) {
+          winners[r].read(offsets, lanes, cells, cell, has_left, has_right, kNoWinner);
+        }
       }
 #pragma unroll
       for (int i = 0; i < 2 * kBatch; ++i) {
@@ -276,7 +279,8 @@ pool_offsets(const Index* __restrict__ indices, void* __restrict__ offsets, Firs
       const int64 found = i < axis.origin(o) ? -1 : axis.tap_on<true>(i, o);
       return found < axis.kernel ? found : -1;
     };
-    const int64 td = tap(p.d, cell.d, at.d), th = tap(p.h, cell.h, at.h), tw = tap(p.w, cell.w, at.w);
+    const int64 td = tap(p.d, cell.d, at.d), th = tap(p.h, cell.h, at.h),
+                tw = tap(p.w, cell.w, at.w);
     const bool valid = min(td, min(th, tw)) >= 0 &&
                        index == p.index(at.outer, p.input_cell(cell.d, cell.h, cell.w), at.inner);
     if (!valid) error->report(item);
