@@ -72,7 +72,7 @@ def compile_instantiations(
     def measure(file: Path) -> None:
         file.write_text(json.dumps(_measure(text, path.name, expressions, arch, disassemble)))
 
-    key = [text, repr((expressions, arch, disassemble, nvrtc.version(), nvrtc.OPTIONS))]
+    key = [text, nvrtc.settings(), repr((expressions, arch, disassemble))]
     measured = json.loads(cache.fetch(f"{path.stem}-sm{arch}.json", key, measure).read_text())
     reports = []
     for expression, (registers, spilled, opcodes) in measured.items():

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import os
 import re
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,9 @@ from msops.kernels.cpu import cache
 from msops.kernels.gpu.source import read_source, signature_text
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+
+_WMMA = "crt/mma.h"
+_TOOLKIT = "/usr/local/cuda"
 
 
 class Program(NamedTuple):
@@ -51,6 +55,36 @@ def _library() -> tuple[Any, str]:
     return library, headers
 
 
+@functools.cache
+def include_folders() -> tuple[Path, ...]:
+    """CUDA's headers. The runtime's wheel lacks crt/mma.h, so a toolkit may have to supply it."""
+    from cuda import pathfinder
+
+    headers = Path(_library()[1])
+    nvcc = shutil.which("nvcc")
+    others = [
+        pathfinder.find_nvidia_header_directory("nvcc"),
+        nvcc and Path(nvcc).resolve().parents[1] / "include",
+        Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or _TOOLKIT, "include"),
+    ]
+    for folder in (headers, *map(Path, filter(None, others))):
+        if (folder / _WMMA).is_file() and _major_version(folder) in (None, version()[0]):
+            return tuple(dict.fromkeys([headers, folder]))
+    return (headers,)
+
+
+def _major_version(folder: Path) -> int | None:
+    header = folder / "cuda_runtime_api.h"
+    text = header.read_text(errors="replace") if header.is_file() else ""
+    match = re.search(r"#define\s+CUDART_VERSION\s+(\d+)", text)
+    return int(match[1]) // 1000 if match else None
+
+
+def has_wmma() -> bool:
+    """Whether `#include <mma.h>` compiles here."""
+    return (include_folders()[-1] / _WMMA).is_file()
+
+
 def _call(name: str, *arguments: Any) -> None:
     library = _library()[0]
     if status := getattr(library, name)(*arguments):
@@ -74,6 +108,11 @@ def architectures() -> tuple[int, ...]:
     return tuple(numbers)
 
 
+def settings() -> str:
+    """All that a compile depends on besides its text and target, for cache keys."""
+    return repr((version(), OPTIONS, has_wmma()))
+
+
 def compile_text(
     text: str, name: str, expressions: Sequence[str], arch: int, options: Sequence[str] = ()
 ) -> Program:
@@ -84,7 +123,8 @@ def compile_text(
             f"sm_{max(architectures())}, but not for sm_{arch}. Install the CUDA version that "
             "supports this GPU."
         )
-    flags = [*OPTIONS, f"--gpu-architecture=sm_{arch}", f"-I{_library()[1]}", *options]
+    flags = [*OPTIONS, f"--gpu-architecture=sm_{arch}", *options]
+    flags += [f"-I{folder}" for folder in include_folders()]
     program = ctypes.c_void_p()
     _call("nvrtcCreateProgram", ctypes.byref(program), text.encode(), name.encode(), 0, None, None)
     try:
@@ -122,7 +162,7 @@ def _log(program: ctypes.c_void_p) -> str:
 def build(path: Path, expression: str, arch: int) -> tuple[Path, str]:
     """One instantiation's cubin in the disk cache, and the kernel's name in it."""
     text = read_source(path).text + signature_text(expression)
-    key = [text, repr((version(), OPTIONS, arch))]
+    key = [text, settings(), str(arch)]
     stem = re.sub(r"\W.*", "", expression)
 
     @functools.cache

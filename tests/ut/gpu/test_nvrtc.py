@@ -125,3 +125,24 @@ def test_a_compile_error_names_the_authors_file_and_line(tmp_path, compile_):
     path.write_text('#include "msops.cuh"\n#include "helper.cuh"\n__global__ void k() { typo; }\n')
     with pytest.raises(CompileError, match=r"my kernel\.cu[:(]3\b.*typo"):
         compile_(path, "k")
+
+
+@pytest.mark.parametrize("same_version", [True, False])
+def test_a_toolkit_supplies_the_wmma_header_that_the_wheel_lacks(
+    tmp_path, monkeypatch, same_version
+):
+    from cuda import pathfinder
+
+    library, major = nvrtc._library()[0], nvrtc.version()[0]
+    wheel, toolkit = tmp_path / "wheel", tmp_path / "include"
+    (toolkit / "crt").mkdir(parents=True)
+    (toolkit / "crt" / "mma.h").touch()
+    version = 1000 * (major if same_version else major - 1)
+    (toolkit / "cuda_runtime_api.h").write_text(f"#define CUDART_VERSION {version}\n")
+    monkeypatch.setattr(nvrtc, "_library", lambda: (library, str(wheel)))
+    monkeypatch.setattr(nvrtc, "include_folders", nvrtc.include_folders.__wrapped__)
+    monkeypatch.setattr(pathfinder, "find_nvidia_header_directory", lambda name: None)
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    assert nvrtc.include_folders() == ((wheel, toolkit) if same_version else (wheel,))
+    assert nvrtc.has_wmma() == same_version
