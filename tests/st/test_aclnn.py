@@ -6,6 +6,7 @@ import pytest
 
 import msops as ms
 from msops.bridges import aclnn
+from msops.kernels.backend import select_backend
 from tests.st.sliding import counting
 
 
@@ -23,8 +24,13 @@ def first_phase(**changes):
     return aclnn.avg_pool3d_get_workspace_size(*(arguments | changes).values())
 
 
+def workspace(size):
+    """On a GPU it must be a CuPy array."""
+    return select_backend(()).empty((size,), np.dtype(np.uint8))
+
+
 def run(size, executor):
-    aclnn.avg_pool3d(np.empty(size, np.uint8) if size else None, size, executor)
+    aclnn.avg_pool3d(workspace(size) if size else None, size, executor)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
@@ -111,7 +117,7 @@ def test_an_output_inside_the_input_is_161002():
 def test_a_bad_second_phase_is_161002_and_leaves_the_output_alone(backend):
     out = np.full((1, 32, 1, 1, 1), 7, np.float32)[:, ::2]  # Strided, so it needs a workspace.
     size, executor = first_phase(out=out)
-    enough = np.empty(size, np.uint8)
+    enough = workspace(size)
     for arguments in [
         (enough, size - 1, executor),
         (enough[1:], size, executor),
