@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import itertools
 import json
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ from msops.ops.primitive import Primitive
 from msops.testing.checker import run_checks
 from msops.testing.report import Report, Result
 
+_MOST_IN_FULL = 3  # With more operators, each gets one row.
 _MARKS = {
     "passed": "[green]passed[/]",
     "failed": "[bold red]FAILED[/]",
@@ -99,14 +101,18 @@ def _in_a_child(kind: type[Primitive], backends: Sequence[str]) -> Iterator[Resu
 def _table(report: Report) -> Table:
     operators = list(dict.fromkeys(result.operator for result in report))
     columns = ["", *dict.fromkeys(result.backend for result in report if result.backend)]
-    rows: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    in_full = len(operators) <= _MOST_IN_FULL
+    rows: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for result in report:
-        row = result.check if len(operators) == 1 else result.operator
+        row = (result.operator, result.check) if in_full else ("operator", result.operator)
         rows[row][result.backend].append(result.status)
-    heading = operators[0] if len(operators) == 1 else "operator"
-    table = Table(heading, "any", *columns[1:], box=None, header_style="bold", pad_edge=False)
-    for name, cells in rows.items():
-        table.add_row(name, *(_cell(cells[column]) for column in columns))
+    table = Table(box=None, show_header=False, pad_edge=False)
+    for heading, group in itertools.groupby(rows, key=lambda row: row[0]):
+        if table.rows:
+            table.add_row()
+        table.add_row(heading, "any", *columns[1:], style="bold")
+        for row in group:
+            table.add_row(row[1], *(_cell(rows[row][column]) for column in columns))
     return table
 
 

@@ -7,6 +7,7 @@ import inspect
 import re
 import sys
 
+from msops.ops.primitive import Primitive
 from msops.testing.report import Failure, Skip
 from msops.testing.subject import Subject
 
@@ -22,7 +23,8 @@ def sections(docstring: str) -> dict[str, str]:
 def check_docstring(subject: Subject) -> None:
     """It has a purpose, a formula and every section in order, and describes each argument."""
     found = sections(subject.kind.__doc__ or "")
-    parameters = inspect.signature(subject.kind).parameters.values()
+    has_init = subject.kind.__init__ is not Primitive.__init__
+    parameters = inspect.signature(subject.kind).parameters.values() if has_init else ()
     arguments = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     needed = [name for name in SECTIONS if name != "Args" or arguments]
     missing = [f"the section '{name}:'" for name in needed if not found.get(name, "").strip()]
