@@ -1,0 +1,141 @@
+"""Registers an msops operator with PyTorch."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from msops.bridges.program import HostInterpreter, check_operator
+from msops.bridges.torch_launch import TORCH_DTYPES, Tensors, call_op, dtype_of, library
+from msops.common import tensor
+from msops.common.dim import Dim
+from msops.common.interpreter import Abstract
+from msops.common.spec import Array, OpSpec
+from msops.common.tensor import Tensor
+from msops.infer.convolution import CONV, CONV_INPUT_GRAD
+from msops.ops.primitive import Primitive
+from msops.runtime.dispatch import as_result
+
+_MOST_ARGUMENTS = 16
+# What PyTorch's autocast runs in half precision.
+_PRODUCTS = {*CONV, *CONV_INPUT_GRAD, "MatMul", "BatchMatMul"}
+_numbers = itertools.count()
+
+
+class _Held(Abstract):
+    """A PyTorch tensor, as msops's front ends see it."""
+
+    __slots__ = ("dtype", "shape", "tensor")
+
+    def __init__(self, label: str, x: torch.Tensor) -> None:
+        self.tensor, self.dtype = x, dtype_of(label, x).numpy
+        # A symbolic size stays symbolic unless an attribute needs its value.
+        sizes = (n if type(n) is int else Dim(None, self, axis) for axis, n in enumerate(x.shape))
+        self.shape = tuple(sizes)  # type: ignore[arg-type]
+
+    def concrete(self) -> Array:
+        raise NotImplementedError("A bridged operator cannot read a tensor's values in Python.")
+
+
+def _sizes(held: _Held) -> list[int]:
+    return [int(size) for size in held.tensor.shape]
+
+
+class _ToTorch(HostInterpreter):
+    """Hands each operator that a front end calls to PyTorch."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+        if op.dims():
+            op = op.with_dims(lambda dim: dim.evaluate(_sizes))
+        outputs = call_op(op, autocast(op, [self.unwrap(x) for x in inputs]))
+        return as_result([tensor.wrap(_Held(op.label, y)) for y in outputs])
+
+    def unwrap(self, x: Any) -> Any:
+        if isinstance(x, tuple | list):
+            return [self.unwrap(item) for item in x]  # A tuple would pin symbolic sizes.
+        if not isinstance(x, Tensor):
+            return x
+        if isinstance(x._data, _Held):
+            return x._data.tensor
+        # A constant, such as the 2 of `x * 2`. PyTorch can trace one that is made from a list.
+        constant = torch.tensor(x.tolist(), dtype=TORCH_DTYPES[x.dtype], device=self._device)
+        return constant.reshape(x.shape)
+
+
+def autocast(op: OpSpec, inputs: Tensors) -> Tensors:
+    """Under autocast, products run in its half type. Other operators take what they are given."""
+    device = inputs[0].device.type if inputs else "meta"
+    if op.name not in _PRODUCTS or device == "meta" or not torch.is_autocast_enabled(device):
+        return inputs
+    half = torch.get_autocast_dtype(device)
+    return [x.to(half) if x.is_floating_point() and x.itemsize < 8 else x for x in inputs]
+
+
+def _argument_names(primitive: Callable[..., Any]) -> list[str]:
+    """The names by which the operator takes arguments, or numbered ones if it does not say."""
+    binds = isinstance(primitive, Primitive)
+    parameters = inspect.signature(primitive.bind if binds else primitive).parameters.values()  # type: ignore[attr-defined]
+    if all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters):
+        return [p.name for p in parameters]
+    return list(getattr(primitive, "_input_names", ()))
+
+
+def wrap(primitive: Callable[..., Any]) -> Any:
+    """Registers an msops operator with PyTorch, gradient included.
+
+    Args:
+        primitive: A Primitive, built in or from a plugin, or a function that calls some, such as
+            `msops.ops.max_pool2d`. Its first argument must be a tensor.
+
+    Returns:
+        An operator of `torch.ops.msops` that takes the same arguments, with PyTorch's tensors in
+        place of msops's. Several outputs come as a list. A registration lasts as long as the
+        process, so wrap each operator once.
+
+    Examples:
+        >>> import torch
+        >>> from msops import ops
+        >>> from msops.bridges.torch import wrap
+        >>> pool = wrap(ops.MaxPool(kernel_size=2, strides=2))
+        >>> x = torch.tensor([[[[1.0, 4.0], [3.0, 2.0]]]], requires_grad=True)
+        >>> pool(x).sum().backward()
+        >>> x.grad.tolist()
+        [[[[0.0, 1.0], [0.0, 0.0]]]]
+    """
+    label = check_operator(primitive)
+    names = _argument_names(primitive)
+    unnamed = [f"arg{index}" for index in range(len(names), _MOST_ARGUMENTS)]
+
+    def kernel(*given: Any) -> Any:
+        # The dispatcher passes all by position, and None for each that the caller left out.
+        args = list(itertools.takewhile(lambda value: value is not None, given))
+        kwargs = {}
+        for index in range(len(args), len(given)):
+            if given[index] is not None:
+                kwargs[(names + unnamed)[index]] = given[index]
+        interpreter = _ToTorch(given[0].device)
+
+        def hold(x: Any) -> Any:
+            return tensor.wrap(_Held(label, x)) if isinstance(x, torch.Tensor) else x
+
+        with interpreter:
+            result = primitive(*map(hold, args), **{k: hold(v) for k, v in kwargs.items()})
+        return interpreter.unwrap(result)
+
+    first, *rest = names + unnamed
+    name = re.sub(r"[^A-Za-z0-9_]", "", label).lstrip("_") + f"_{next(_numbers)}"
+    arguments = ", ".join([f"Tensor {first}", *(f"Any? {argument}=None" for argument in rest)])
+    library.define(f"{name}({arguments}) -> Any", tags=torch.Tag.pt2_compliant_tag)
+    # It stands for the launches that it makes, both to autograd and, ahead of that, to torch.func.
+    library.impl(name, kernel, "CompositeImplicitAutograd")
+    library.impl(name, kernel, "FuncTorchDynamicLayerFrontMode")
+    return getattr(torch.ops.msops, name).default
