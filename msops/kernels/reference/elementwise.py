@@ -45,7 +45,8 @@ UFUNCS: dict[str, Any] = {
 
 
 def divide_toward_zero(x: Array, y: Array, out: Array) -> None:
-    np.floor_divide(x - np.fmod(x, y), y, out=out)
+    floor = np.floor_divide(x, y)  # Not through fmod, which CuPy computes in float64.
+    np.add(floor, (floor < 0) & (floor * y != x), out=out)
 
 
 def _integer_power(x: Array, y: Array, out: Array) -> None:

@@ -32,6 +32,14 @@ ATTRIBUTES = {"base", "dtype", "itemsize", "nbytes", "ndim", "shape", "size", "s
 UFUNC_OPTIONS = {"out", "dtype", "casting"}
 
 
+# Where CuPy's arithmetic is not NumPy's: a ufunc and the kind of its inputs, with what CuPy does.
+QUIRKS = {
+    (np.floor_divide, "f"): lambda x, y: np.floor(x / y),
+    (np.remainder, "f"): lambda x, y: x - np.floor(x / y) * y,
+    (np.fmod, "i"): lambda x, y: np.nan_to_num(np.fmod(1.0 * x, 1.0 * y)).astype(x.dtype),
+}
+
+
 class Event(NamedTuple):
     """`kind` is "allocate", "compute", "launch", "upload", "read" or "synchronize"."""
 
@@ -171,7 +179,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
         assert method in ("__call__", "at") and kwargs.keys() <= UFUNC_OPTIONS
-        result = _compute(ufunc.__name__, getattr(ufunc, method), inputs, kwargs)
+        quirk = QUIRKS.get((ufunc, self.dtype.kind))
+        result = _compute(
+            ufunc.__name__, quirk or getattr(ufunc, method), inputs, {} if quirk else kwargs
+        )
+        if quirk and "out" in kwargs:
+            kwargs["out"][0][...] = result
         return kwargs["out"][0] if "out" in kwargs else result
 
     def __array_function__(self, func, types, args, kwargs):

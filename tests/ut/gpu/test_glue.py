@@ -69,7 +69,11 @@ def cases(dtype):
     yield "MomentumUpdate", {**decay, "dampening": 0.5}, [x, x[::-1], state, rate, rate, step]
     adam = {**decay, "beta1": 0.9, "beta2": 0.99, "epsilon": 1e-8}
     yield "AdamUpdate", adam, [x, x[::-1], state, state * state, rate, step]
+    if dtype in FLOATS:  # In float64, 1 / 0.1 rounds to 10, yet 0.1 goes into 1 only 9 times.
+        pair = [np.array(row).astype(dtype.numpy) for row in ([1, 6e4, -1], [0.1, 0.7, 1e-3])]
+        yield from ((name, {}, pair) for name in ("FloorDiv", "FloorMod"))
     if dtype is ms.int64:
+        yield "RealDiv", {}, [np.array([2**62 + 1, -(2**62) - 3]), np.array([[3], [-7]])]
         yield "RavelIndex", {"shape": (4, 5)}, [some(6), labels]
         yield "ScatterSources", {"size": 7}, [labels.astype(np.int64)]
         yield "MaskPositions", {"shape": (3, 4)}, [some(3, 4, of=ms.bool_)]
@@ -93,6 +97,8 @@ def differences(actual, expected):
     wide = [
         np.asarray(a, np.complex128 if dtype in COMPLEXES else float) for a in (actual, expected)
     ]
+    if dtype in COMPLEXES:  # Libraries differ on which parts of 1 / 0 are infinite and which NaN.
+        wide = [np.where(np.isfinite(array), array, np.nan) for array in wide]
     return ~np.isclose(*wide, tolerance, tolerance, equal_nan=True)
 
 
