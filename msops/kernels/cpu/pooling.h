@@ -35,6 +35,13 @@ struct Axis {
     return {origin(windows.begin), origin(windows.end - 1) + extent()};
   }
 
+  // The end of the run of windows, from this one on, that lie alike in the input.
+  MSOPS_INLINE int64_t end_of_alike(int64_t window, int64_t limit) const {
+    const int64_t room = input - extent() - origin(window);
+    if (origin(window) < 0 || room < stride) return window + 1;
+    return (limit - 1 - window) * stride <= room ? limit : window + room / stride + 1;
+  }
+
   // The windows whose extent meets these cells.
   Range meeting(Range cells) const {
     const int64_t first = ceil_div(max(cells.begin + start - extent() + 1, 0), stride);
@@ -68,13 +75,17 @@ struct Axis {
 };
 
 // A box of the tensor that a kernel writes.
-struct Tile { Range images, depth, rows, columns, channels; };
+struct Tile {
+  Range images, depth, rows, columns, channels;
+  bool follows = false;  // The scratch was last used for a tile with the same columns and channels.
+};
 
 // The fields of `Plan` in pooling_plan.py, then the operator's own.
 struct Plan {
   int64_t images, channels;
   Axis d, h, w;
   int64_t parts[5];  // How many tiles lie along each axis.
+  int64_t group;     // Consecutive tiles that a thread takes at once.
   int64_t scratch;   // Bytes for each thread.
   int64_t pitch;     // Lanes from one row of the scratch to the next.
   int64_t band;      // Rows in the scratch.
@@ -116,24 +127,32 @@ enum class Over { kInput, kOutput };
 template <Over Side, class Body>
 void for_each_tile(const Plan& p, const Buffers& buffers, Body body) {
   const auto size = [](const Axis& a) { return Side == Over::kInput ? a.input : a.output; };
-  const int64_t* parts = p.parts;
-  const int64_t tiles = parts[0] * parts[1] * parts[2] * parts[3] * parts[4];
-  parallel_for(tiles, [&](int64_t number, int worker) {
-    const auto next = [&number](int64_t total, int64_t count) -> Range {
-      if (count == 1) return {0, total};
-      const int64_t i = number % count, least = total / count, longer = total % count;
-      number /= count;
-      return {i * least + min(i, longer), (i + 1) * least + min(i + 1, longer)};
-    };
-    Tile tile;
-    tile.channels = next(p.channels, parts[4]);
-    tile.columns = next(size(p.w), parts[3]);
-    tile.depth = next(size(p.d), parts[1]);
-    tile.rows = next(size(p.h), parts[2]);
-    tile.images = next(p.images, parts[0]);
+  struct Cut { int64_t parts, least, longer; };
+  const auto cut = [](int64_t total, int64_t parts) {
+    return Cut{parts, total / parts, total % parts};
+  };
+  const Cut cuts[] = {cut(p.channels, p.parts[4]), cut(size(p.w), p.parts[3]),
+                      cut(size(p.d), p.parts[1]), cut(size(p.h), p.parts[2]),
+                      cut(p.images, p.parts[0])};
+  const int64_t tiles = p.parts[0] * p.parts[1] * p.parts[2] * p.parts[3] * p.parts[4];
+  parallel_ranges(tiles, p.group, [&](int64_t begin, int64_t end, int worker) {
     const bool on_stack = p.scratch <= kMostStackScratch;
     void* stack = __builtin_alloca_with_align(on_stack ? max(p.scratch, 1) : 1, 8 * 64);
-    body(tile, on_stack ? stack : buffers.workspace<char>(worker * p.scratch));
+    void* scratch = on_stack ? stack : buffers.workspace<char>(worker * p.scratch);
+    int64_t place[5];
+    for (int64_t i = 0, rest = begin; i < 5; rest /= cuts[i++].parts) {
+      place[i] = rest % cuts[i].parts;
+    }
+    const auto range = [&](int axis) -> Range {
+      const auto [parts, least, longer] = cuts[axis];
+      const int64_t i = place[axis];
+      return {i * least + min(i, longer), (i + 1) * least + min(i + 1, longer)};
+    };
+    for (int64_t number = begin; number < end; ++number) {
+      const bool follows = number > begin && p.parts[3] * p.parts[4] == 1;
+      body(Tile{range(4), range(2), range(3), range(1), range(0), follows}, scratch);
+      for (int i = 0; i < 5 && ++place[i] == cuts[i].parts; ++i) place[i] = 0;
+    }
   });
 }
 

@@ -24,13 +24,16 @@ class _Pass(CpuKernel):
     def init(self, inputs: Specs, outputs: Specs) -> None:
         self.dtype = outputs[0].dtype
 
+    def planner(self, window: Window, dtype: DType) -> plans.Planner:
+        return plans.Planner(window, dtype, self.vector_bytes)
+
     def follow(
         self, entry: str, plan: plans.Plan, defines: Mapping[str, object], **fields: Any
     ) -> None:
         """Binds `entry`. `fields` are those of the C++ `Plan` that come from the operator."""
         attrs = self.op.attrs
         params = (
-            *(plan.grid, plan.parts, plan.scratch, plan.pitch, plan.band),
+            *(plan.grid, plan.parts, plan.group, plan.scratch, plan.pitch, plan.band),
             fields.get("clamp"),
             attrs.get("winners") in ("offsets", "search"),
             bool(attrs.get("count_include_pad")),
@@ -43,7 +46,7 @@ class _Pass(CpuKernel):
         self.workspace_size = 0 if on_stack else plan.scratch * self.max_workers
 
     def pool(self, window: Window, dtype: DType, *, winners: bool, average: bool = False) -> None:
-        plan = plans.plan_forward(window, dtype, self.vector_bytes, average=average)
+        plan = self.planner(window, dtype).forward(average=average)
         defines = {"DTYPE": c_type(dtype), "OFFSET": self.offset_type if winners else "void"}
         clamp = None if average else pooling.clamp_bounds(self.op, dtype)
         self.follow("pool", plan, defines, clamp=clamp)
@@ -52,7 +55,7 @@ class _Pass(CpuKernel):
         defines = {"OFFSET": self.offset_type, "ITEM": f"int{8 * item.itemsize}_t"}
         planes = 1 if window.channels_last else window.channels
         in_sample = self.op.attrs["winners"] == "sample_index"
-        self.follow(entry, plans.plan_winners(window), defines, sample_planes=planes * in_sample)
+        self.follow(entry, self.planner(window, item).winners(), defines, sample_planes=planes * in_sample)
 
     @property
     def offset_type(self) -> str:
@@ -130,7 +133,7 @@ class _FromWinners(_MaxPooling):
 @register_kernel(*pooling.MAX_POOL_GRAD, backend="cpu", dtypes=FLOATS)
 class MaxPoolGrad(_FromWinners):
     def prepare(self, window: Window) -> None:
-        plan = plans.plan_max_grad(window, self.dtype, self.vector_bytes)
+        plan = self.planner(window, self.dtype).max_grad()
         self.follow(
             "max_pool_grad", plan, {"DTYPE": c_type(self.dtype), "OFFSET": self.offset_type}
         )
@@ -153,5 +156,5 @@ class AvgPool(_Pass):
 class AvgPoolGrad(_Pass):
     def resize(self, inputs: Specs, outputs: Specs) -> None:
         window = pooling.pool_window(self.op, self.op.shape_attr("input_shape"))
-        plan = plans.plan_avg_grad(window, self.dtype, self.vector_bytes)
+        plan = self.planner(window, self.dtype).avg_grad()
         self.follow("avg_pool_grad", plan, {"DTYPE": c_type(self.dtype)})

@@ -6,28 +6,45 @@ namespace {
 
 constexpr int kMostRows = 256;  // MOST_TILE_ROWS in pooling_plan.py.
 
+constexpr Spacing kSpacing = SPACING;
+
 // Divides a row of dy, and sets each share at its window's origin in a row of zeros.
 class Spacer {
  public:
-  Spacer(const Plan& p, Range windows, Lane* counts)
+  Spacer(const Plan& p, Range windows, const Lane* counts)
       : s_(windows.size(), p.channels, p.w.stride), counts_(counts) {
-    count_columns(p, windows, p.channels, counts);
     const Flags dense = s_.dense_lanes(p.channels);
-    for (int i = 0; s_.shuffles && i < s_.packed; ++i) from_[dense[i]] = i, used_[dense[i]] = -1;
+    for (int i = 0; kSpacing == kShuffle && i < s_.packed; ++i) from_[dense[i]] = i, used_[dense[i]] = -1;
   }
 
-  MSOPS_INLINE void space(const T* dy, Lane row_count, Lane* row) const {
-    for (int64_t run = 0; run < s_.runs; ++run) {
-      Lane* to = row + run * s_.run_pitch;
-      const int64_t end = (run + 1) * s_.run_length;
-      for (int64_t i = run * s_.run_length; i < end; i += s_.packed, to += s_.dense) {
-        const Values divisors = read(counts_ + i) * row_count;
-        Values shares;
-        if (end - i >= V) shares = read(dy + i) / divisors;
-        else shares = first_lanes<Values>(end - i) ? read_first(dy + i, end - i) / divisors : 0;
-        store(to, s_.shuffles ? (Values)((Flags)permute(shares, from_) & used_) : shares);
+  // `row` has `size` lanes, and the first window's origin is at `lead`.
+  MSOPS_INLINE void space(const T* dy, Lane row_count, Lane* row, int64_t lead, int64_t size) const {
+    const Stepping s = s_;
+    const bool has_gaps = kSpacing == kByPixel || s.dense > V;
+    fill_past(row, row + (has_gaps ? size : lead), Lane{0});
+    Lane* to = row + lead;
+    const Lane* counts = counts_;
+    const auto put = [&](Values shares) MSOPS_INLINE_LAMBDA {
+      if constexpr (kSpacing == kZip) {
+        store(to, zip_low(shares, Values{}));
+        store(to + V, zip_high(shares, Values{}));
+      } else {
+        store(to, kSpacing == kShuffle ? (Values)((Flags)permute(shares, from_) & used_) : shares);
       }
+      to += kSpacing == kZip ? 2 * V : s.dense;
+    };
+    const int64_t advance = kSpacing == kShuffle ? s.packed : V, length = s.run_length;
+    for (int64_t run = 0; run < (kSpacing == kByPixel ? s.runs : 1); ++run) {
+      to = row + lead + run * s.run_pitch;
+      int64_t i = 0;
+      for (; i + V <= length; i += advance) put(read(dy + i) / (read(counts + i) * row_count));
+      for (; i < length; i += advance) {
+        const Values shares = read_first(dy + i, length - i) / (read(counts + i) * row_count);
+        put(first_lanes<Values>(length - i) ? shares : 0);
+      }
+      dy += length, counts += length;
     }
+    if (!has_gaps) fill_past(to, row + size, Lane{0});
   }
 
  private:
@@ -36,51 +53,100 @@ class Spacer {
   Flags from_{}, used_{};
 };
 
-// Spreads the rows of dy that meet the tile along the width, then sums them over depth and height.
-MSOPS_NOINLINE void spread_rows(const Plan p, const T* dy, T* dx, const Tile tile, Lane* scratch) {
-  const Range depth = p.d.meeting(tile.depth), rows = p.h.meeting(tile.rows);
-  const Range windows = p.w.meeting(tile.columns);
-  const int64_t length = tile.columns.size() * p.channels, overhang = p.w.extent() - 1;
-  const int64_t lead = (p.w.origin(windows.begin) - tile.columns.begin + overhang) * p.channels;
-  const int64_t slice = rows.size() * p.pitch;
-  Lane* const spread = scratch + p.pitch;
-  const Spacer spacer(p, windows, scratch);
-  Holders holders[kMostRows];
-  for (int64_t i = 0; i < tile.rows.size(); ++i) holders[i] = p.h.holders(tile.rows.begin + i);
-  Box box{{1, 1, 1}, {p.d.holder_step() * slice, p.h.holder_step() * p.pitch, 0}};
+// A sum reads only at and after its own place, so it can replace the shares.
+MSOPS_NOINLINE void sum_along_width(const Plan& p, Lane* row, int64_t rows, int64_t length) {
+  const int64_t width = p.w.kernel, step = p.w.dilation * p.channels, pitch = p.pitch;
+  const int64_t vectors = ceil_div(length, V);
+  for (; rows > 0; --rows, row += pitch) {
+    in_blocks<kWidth == 0>(vectors, [&](auto block, int64_t i) MSOPS_INLINE_LAMBDA {
+      Values sums[block.value];
+      sum_taps(sums, width, [&](int u, int64_t tap) MSOPS_INLINE_LAMBDA {
+        return read(row + tap * step + (i + u) * V);
+      });
+      MSOPS_UNROLL
+      for (int u = 0; u < block.value; ++u) store(row + (i + u) * V, sums[u]);
+    });
+  }
+}
+
+MSOPS_NOINLINE void spread_rows(const Plan& p, const T* dy, const Tile& windows, Lane* row,
+                                int64_t lead, int64_t size, const Spacer& shared) {
+  const Spacer spacer = shared;
+  const int64_t pitch = p.pitch, line = p.w.output * p.channels;
+  for (int64_t z = windows.depth.begin; z < windows.depth.end; ++z) {
+    for (int64_t i = windows.rows.begin, end; i < windows.rows.end; i = end) {
+      end = p.h.end_of_alike(i, windows.rows.end);
+      const Lane count = p.counted(p.d, z) * p.counted(p.h, i);
+      const T* from = dy + p.output_at(0, z, i, windows.columns.begin);
+      for (; i < end; ++i, from += line, row += pitch) spacer.space(from, count, row, lead, size);
+    }
+  }
+}
+
+// The rows of the scratch are long enough for a whole vector.
+MSOPS_NOINLINE void sum_any_rows(const Lane* from, const Box& box, T* to, int64_t length) {
   Sum sum;
+  fold<false>(sum, from, box, max(length, V),
+              [&](int64_t at, Values v) MSOPS_INLINE_LAMBDA { write(to + at, v, length); });
+}
+
+// Writes one slice of a tile. `holders` says where in the scratch each row's windows begin.
+MSOPS_NOINLINE void sum_rows(const Lane* spread, Box box, const Holders* holders, int64_t rows,
+                             T* to, int64_t line, int64_t length) {
+  int64_t shifts[kDepth * kHeight + 1];
+  for (int64_t j = 0, n = 0; box.count[0] <= kDepth && j < kHeight; ++j) {
+    for (int64_t i = 0; i < box.count[0]; ++i) shifts[n++] = i * box.step[0] + j * box.step[1];
+  }
+  const int64_t slices = box.count[0], last = max(length - V, 0);
+  // Where rows follow each other, a short one may spill into the next.
+  int64_t room = length == line ? rows * line : length;
+  const int64_t used = length == line ? line : 0;
+  for (; rows > 0; --rows, ++holders, to += line, room -= used) {
+    const Lane* from = spread + holders->first;
+    const auto sum_few = [&](auto count) MSOPS_INLINE_LAMBDA {
+      const auto sum_at = [&](int64_t at) MSOPS_INLINE_LAMBDA {
+        Values sum = read(from + at);
+        MSOPS_UNROLL
+        for (int i = 1; i < count.value; ++i) sum += read(from + shifts[i] + at);
+        return sum;
+      };
+      for (int64_t at = 0; at < last; at += V) write(to + at, sum_at(at));
+      write(to + last, sum_at(last), room);
+    };
+    if (with_constant_rows(slices * holders->count, sum_few)) continue;
+    box.count[1] = holders->count;
+    sum_any_rows(from, box, to, length);
+  }
+}
+
+// Spreads the rows of dy that meet the tile along the width, then sums them over depth and height.
+void sum_tile(const Plan& p, const T* dy, T* dx, const Tile& tile, Lane* scratch) {
+  const Tile windows{{}, p.d.meeting(tile.depth), p.h.meeting(tile.rows),
+                     p.w.meeting(tile.columns), {}};
+  const int64_t length = tile.columns.size() * p.channels, overhang = p.w.extent() - 1;
+  const int64_t origin = min(p.w.origin(windows.columns.begin), tile.columns.end);
+  const int64_t lead = max(origin - tile.columns.begin + overhang, 0) * p.channels;
+  const int64_t slice = windows.rows.size() * p.pitch;
+  Lane* const spread = scratch + p.pitch;
+  if (!tile.follows) count_columns(p, windows.columns, p.channels, scratch);
+  const Spacer spacer(p, windows.columns, scratch);
+  Holders holders[kMostRows];
+  for (int64_t i = 0; i < tile.rows.size(); ++i) {
+    const auto [first, count] = p.h.holders(tile.rows.begin + i);
+    holders[i] = {count ? (first - windows.rows.begin) * p.pitch : 0, count};
+  }
+  Box box{{1, 1, 1}, {p.d.holder_step() * slice, p.h.holder_step() * p.pitch, 0}};
 
   for (int64_t image = tile.images.begin; image < tile.images.end; ++image) {
-    Lane* row = spread;
-    for (int64_t z = depth.begin; z < depth.end; ++z) {
-      Lane* const first = row;
-      for (int64_t i = rows.begin; i < rows.end; ++i, row += p.pitch) {
-        fill_past(row, row + length + overhang * p.channels + V, Lane{0});
-        if (windows.size() == 0) continue;
-        const Lane row_count = p.counted(p.d, z) * p.counted(p.h, i);
-        spacer.space(dy + p.output_at(image, z, i, windows.begin), row_count, row + lead);
-      }
-      // A sum reads only at and after its own place, so it can replace the shares.
-      for (Lane* shares = first; overhang && shares < row; shares += p.pitch) {
-        in_blocks((length + V - 1) / V, [&](auto block, int64_t i) MSOPS_INLINE_LAMBDA {
-          Values sums[block.value];
-          sum_taps(sums, shares + i * V, V, p.w.kernel, p.w.dilation * p.channels);
-          MSOPS_UNROLL
-          for (int u = 0; u < block.value; ++u) store(shares + (i + u) * V, sums[u]);
-        });
-      }
-    }
+    spread_rows(p, dy + p.output_at(image, 0, 0, 0), windows, spread, lead,
+                length + overhang * p.channels, spacer);
+    if (overhang) sum_along_width(p, spread, windows.depth.size() * windows.rows.size(), length);
     for (int64_t z = tile.depth.begin; z < tile.depth.end; ++z) {
-      const Holders slices = p.d.holders(z);
-      T* to = dx + p.input_at(image, z, tile.rows.begin, tile.columns.begin);
-      for (int64_t i = 0; i < tile.rows.size(); ++i, to += p.w.input * p.channels) {
-        box.count[0] = slices.count, box.count[1] = holders[i].count;
-        const int64_t first = (slices.first - depth.begin) * slice +
-                              (holders[i].first - rows.begin) * p.pitch;
-        // The rows of the scratch are long enough for a whole vector.
-        fold<false>(sum, spread + (box.cells() ? first : 0), box, max(length, V),
-                    [&](int64_t at, Values v) MSOPS_INLINE_LAMBDA { write(to + at, v, length); });
-      }
+      const auto [first, count] = p.d.holders(z);
+      box.count[0] = count;
+      sum_rows(spread + (count ? first - windows.depth.begin : 0) * slice, box, holders,
+               tile.rows.size(), dx + p.input_at(image, z, tile.rows.begin, tile.columns.begin),
+               p.w.input * p.channels, length);
     }
   }
 }
@@ -104,7 +170,7 @@ MSOPS_INLINE void repeat(T* to, const T* pixel, int64_t channels, int64_t pitch,
 #if defined(METHOD_rows)
 MSOPS_KERNEL(avg_pool_grad, const Plan& p, const Buffers& buffers) {
   for_each_tile<Over::kInput>(p, buffers, [&](const Tile& tile, void* scratch) {
-    spread_rows(p, buffers.input<T>(0), buffers.output<T>(0), tile, static_cast<Lane*>(scratch));
+    sum_tile(p, buffers.input<T>(0), buffers.output<T>(0), tile, static_cast<Lane*>(scratch));
   });
   return 0;
 }

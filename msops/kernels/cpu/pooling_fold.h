@@ -1,7 +1,7 @@
 // Reduces a box of cells at every element of a contiguous run.
 //
 // An operation has a `Cell` type, `start(code)` for an empty one, `add(cells, values, code)` for
-// the next values of a few cells, and `merge(cell, later)`.
+// the next values of a few cells, `merge(cell, later)`, and `reduce(values, codes)` for a whole one.
 #pragma once
 
 #include "pooling_lanes.h"
@@ -29,10 +29,20 @@ struct Box {
 struct Sum {
   using Cell = Values;
   static constexpr bool kUnrolled = true;
+  static constexpr bool kCodes = false;
   static constexpr Lane kIdentity = 0;
 
   MSOPS_INLINE Cell start(Code) const { return Cell{}; }
   MSOPS_INLINE void merge(Cell& cell, Cell later) const { cell += later; }
+
+  template <int N>
+  MSOPS_INLINE Cell reduce(const Values (&values)[N], const Codes (&)[N]) {
+    Cell sum = values[0];
+    MSOPS_UNROLL
+    for (int i = 1; i < N; ++i) sum += values[i];
+    return sum;
+  }
+
   template <int U>
   MSOPS_INLINE void add(Cell (&cells)[U], const Values (&values)[U], Code) {
     MSOPS_UNROLL
@@ -142,26 +152,62 @@ MSOPS_INLINE void fold(Op& op, const S* source, const Box& box, int64_t length, 
   op = copy;
 }
 
-// The sums of `taps` vectors `step` apart, at U places `advance` apart.
-template <int U>
-MSOPS_INLINE void sum_taps(Values (&sums)[U], const Lane* p, int64_t advance, int64_t taps,
-                           int64_t step) {
-  const auto sum_few = [&](Values (&into)[U], int64_t count) MSOPS_INLINE_LAMBDA {
-    MSOPS_UNROLL
-    for (int u = 0; u < U; ++u) into[u] = read(p + u * advance);
-    for (p += step; --count > 0; p += step) {
-      MSOPS_UNROLL
-      for (int u = 0; u < U; ++u) into[u] += read(p + u * advance);
+// The window's size, in a kernel that is compiled for it, and otherwise 0.
+constexpr int kDepth = WINDOW_DEPTH, kHeight = WINDOW_HEIGHT, kWidth = WINDOW_WIDTH;
+
+// Calls body(Constant<rows>) and returns true, if that many rows of a window can meet the input.
+template <int N = kDepth * kHeight, class Body>
+MSOPS_INLINE bool with_constant_rows(int64_t rows, Body body) {
+  if constexpr (N == 0) {
+    return false;
+  } else {
+    constexpr bool kOccurs = [] {
+      for (int slices = 1; slices <= kDepth; ++slices) {
+        if (N % slices == 0 && N / slices <= kHeight) return true;
+      }
+      return false;
+    }();
+    if constexpr (kOccurs) {
+      if (rows == N) return body(Constant<N>{}), true;
     }
+    return with_constant_rows<N - 1>(rows, body);
+  }
+}
+
+// Calls body(tap) for the taps from `first` on along a window's width.
+template <class Body>
+MSOPS_INLINE void for_each_tap(int first, int64_t width, Body body) {
+  if constexpr (kWidth > 0) {
+    MSOPS_UNROLL
+    for (int tap = first; tap < kWidth; ++tap) body(tap);
+  } else {
+    for (int64_t tap = first; tap < width; ++tap) body(tap);
+  }
+}
+
+// Sums fetch(u, tap) along a window's width, for U vectors.
+template <int U, class Fetch>
+MSOPS_INLINE void sum_taps(Values (&sums)[U], int64_t width, Fetch fetch) {
+  const auto sum_few = [&](Values (&into)[U], int64_t first) MSOPS_INLINE_LAMBDA {
+    MSOPS_UNROLL
+    for (int u = 0; u < U; ++u) into[u] = fetch(u, first);
+    for_each_tap(1, min(width - first, kMostTerms), [&](int64_t tap) MSOPS_INLINE_LAMBDA {
+      MSOPS_UNROLL
+      for (int u = 0; u < U; ++u) into[u] += fetch(u, first + tap);
+    });
   };
-  sum_few(sums, min(taps, kMostTerms));
-  while (__builtin_expect((taps -= kMostTerms) > 0, false)) {
+  sum_few(sums, 0);
+  for (int64_t first = kMostTerms; kWidth == 0 && first < width; first += kMostTerms) {
     Values block[U];
-    sum_few(block, min(taps, kMostTerms));
+    sum_few(block, first);
     MSOPS_UNROLL
     for (int u = 0; u < U; ++u) sums[u] += block[u];
   }
 }
+
+// How the elements of consecutive windows lie among those of their input: side by side at stride
+// 1, a pixel of many channels at a time, a power of two apart with one channel, or anyhow.
+enum Spacing { kFlat, kByPixel, kZip, kShuffle };
 
 // How vectors step along a row of windows. The "dense" side has a pixel for every input column,
 // the "packed" side one for every window. Few channels are shuffled from one to the other.
@@ -185,7 +231,7 @@ struct Stepping {
 
   // For each packed lane, its dense lane.
   Flags dense_lanes(int channels) const {
-    Flags lanes{};
+    Flags lanes = iota<Flags>();
     for (int i = 0, lane = 0; shuffles && i < packed; lane += min(run_pitch, V) - channels) {
       for (int c = 0; c < channels; ++c) lanes[i++] = lane++;
     }

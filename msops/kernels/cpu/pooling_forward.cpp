@@ -7,13 +7,15 @@
 // The second stage reduces along the width, then divides or clamps, and writes y.
 //
 // AVERAGE is 0 or 1. OFFSET is the type of the winners, or void.
-#include "pooling_fold.h"
+#include "pooling_runs.h"
 
 namespace pooling {
 namespace {
 
 enum Method { kRows, kPixels, kRuns };
 constexpr Method kMethod = METHOD;
+constexpr Spacing kSpacing = SPACING;
+constexpr int kZipStride = ZIP_STRIDE;
 
 // The quick maximum passes over NaN and, since it takes columns first, may prefer a later zero of
 // the other sign. It watches for both, and a tile that has either is done again exactly.
@@ -36,251 +38,282 @@ struct Maximum {
       if (!Exact && u % 2 == 0) watch.see(values[u], values[min(u + 1, U - 1)]);
     }
   }
+
+  template <int N>
+  MSOPS_INLINE Cell reduce(const Values (&values)[N], const Codes (&codes)[N]) {
+    Cell best{values[0], codes[0]};
+    MSOPS_UNROLL
+    for (int i = 1; i < N; ++i) {
+      merge(best, {values[i], codes[i]});
+      if (i % 2) watch.see(values[i - 1], values[i]);
+    }
+    if (N % 2) watch.see(values[N - 1], values[N - 1]);
+    return best;
+  }
 };
 
-template <class Op> constexpr bool kHasCodes = Op::kCodes;
-template <> constexpr bool kHasCodes<Sum> = false;
-
-// The sum of a window whose rows are contiguous.
-template <class S>
-MSOPS_NOINLINE Values sum_runs(const S* x, Box box) {
-  if (box.count[0] * box.count[1] * ((box.count[2] + V - 1) / V) > kMostTerms) {
-    int64_t shift;
-    const Box rest = box.split(&shift);
-    return sum_runs(x, box) + sum_runs(x + shift, rest);
-  }
-  Values even{}, odd{};
-  for_each_in<false>(box, [&](int64_t shift, Code) MSOPS_INLINE_LAMBDA {
-    const S* p = x + shift;
-    int64_t left = box.count[2];
-    for (; left >= 2 * V; left -= 2 * V, p += 2 * V) even += read(p), odd += read(p + V);
-    if (left >= V) even += read(p), left -= V, p += V;
-    if (left) odd += read_first(p, left);
-  });
-  return even + odd;
-}
-
-// Calls visit(values, code) for vectors that cover such a window, in order, while it returns true.
-template <class Visit>
-MSOPS_INLINE void scan_runs(const T* x, const Box& box, Visit visit) {
-  const int64_t length = box.count[2];
-  bool more = true;
-  for_each_in<false>(box, [&](int64_t shift, Code code) MSOPS_INLINE_LAMBDA {
-    if (length < V) {
-      const Values values = read_first(x + shift, length);
-      more = more && visit(first_lanes<Values>(length) ? values : splat<Values>(lowest()), code);
-      return;
-    }
-    for (int64_t i = 0; more && i < length - V; i += V) more = visit(read(x + shift + i), code + i);
-    more = more && visit(read(x + shift + length - V), code + length - V);
-  });
-}
-
-// The maximum of such a window. Its winner is looked for afterwards, and only if that matters.
-MSOPS_INLINE Lane max_of_runs(const T* x, const Box& box, Code* winner) {
-  Values best = splat<Values>(lowest());
-  NanWatch watch;
-  scan_runs(x, box, [&](Values values, Code) MSOPS_INLINE_LAMBDA {
-    best = max(values, best);
-    watch.see(values, values);
-    return true;
-  });
-  Lane result = reduce_max(best);
-  const bool has_nan = watch.raised();
-  *winner = 0;
-  if (!kWinners && !has_nan && !(kFloating && result == 0)) return result;
-  scan_runs(x, box, [&](Values values, Code code) MSOPS_INLINE_LAMBDA {
-    const Flags found = has_nan ? values != values : values == splat<Values>(result);
-    if (!any(found)) return true;
-    const int lane = V - reduce_max(found & (V - iota<Flags>()));
-    result = values[lane], *winner = code + lane;
-    return false;
-  });
-  return result;
-}
-
+// The buffer between the stages. It has a row for each row of the tile.
 template <class Op>
-class TilePass {
- public:
-  MSOPS_INLINE TilePass(const Plan& plan, const Buffers& buffers, const Tile& tile, void* scratch)
-      : p(plan), tile_(tile), x_(buffers.input<T>(0)), y_(buffers.output<T>(0)),
-        output_(plan, buffers), channels_(tile.channels.size()),
-        stepping_(tile.columns.size(), channels_, kMethod == kRows ? p.w.stride : 1),
-        kept_lanes_(stepping_.dense_lanes(channels_)) {
-    at_ = p.output_at(tile.images.begin, tile.depth.begin, tile.rows.begin, tile.columns.begin) +
-          tile.channels.begin;
-    end_ = at_ + tile.images.size() * tile.depth.size() * tile.rows.size() * tile.columns.size() *
-                     channels_;
-    values_ = static_cast<Lane*>(scratch);
-    codes_ = reinterpret_cast<Code*>(values_ + p.band * p.pitch);
-    column_counts_ = values_ + p.band * p.pitch;
-    row_counts_ = column_counts_ + p.pitch;
-    if constexpr (AVERAGE) count_columns(p, tile.columns, channels_, column_counts_);
-    if constexpr (kMethod == kRows) pad_rows();
-  }
+struct Sheet {
+  Lane* values;
+  Code* codes;
+  Lane *column_counts, *row_counts;  // An average has these in place of codes.
+  // A row holds `length` elements of x from `lead` on. Its first window begins at `origin`.
+  int64_t pitch, first_column = 0, length = 0, lead = 0, origin = 0;
 
-  // Returns whether the result stands.
-  MSOPS_INLINE bool run() {
-    int64_t filled = 0;
-    const Tile& tile = tile_;
-    for_each_row(tile, [&](int64_t image, int64_t z, int64_t row) MSOPS_INLINE_LAMBDA {
-      read_row(image, p.d.span(z), p.h.span(row), filled * p.pitch + lead_);
-      if constexpr (AVERAGE) row_counts_[filled] = p.counted(p.d, z) * p.counted(p.h, row);
-      const int64_t row_length = tile.columns.size() * channels_;
-      if (++filled < p.band && at_ + filled * row_length < end_) return;
-      for (int64_t i = 0; i < filled; ++i) write_row(i);
-      filled = 0;
-    });
-    if constexpr (AVERAGE) return true;
-    else return !op_.watch.raised();
-  }
-
- private:
-  // Surrounds the place of each row with padding that never wins, and aligns it.
-  MSOPS_INLINE void pad_rows() {
-    const Range reach = p.w.reach(tile_.columns);
-    first_column_ = min(max(reach.begin, 0), p.w.input);
-    length_ = max(min(reach.end, p.w.input) - first_column_, 0) * channels_;
-    const int64_t before = min(max(-reach.begin, 0), reach.size()) * channels_;
-    lead_ = round_up(before, V), origin_ = lead_ - before;
-    const int64_t rows = tile_.images.size() * tile_.depth.size() * tile_.rows.size();
-    const int64_t stop = origin_ + reach.size() * channels_ + V;
-    for (int64_t row = 0; row < min(rows, p.band) * p.pitch; row += p.pitch) {
-      fill_past(values_ + row, values_ + row + lead_, Op::kIdentity);
-      fill_past(values_ + row + lead_ + length_, values_ + row + stop, Op::kIdentity);
-      if constexpr (!kHasCodes<Op>) continue;
-      fill_past(codes_ + row, codes_ + row + lead_, kTopBit);
-      fill_past(codes_ + row + lead_ + length_, codes_ + row + stop, kTopBit);
+  Sheet(const Plan& p, const Tile& tile, void* scratch)
+      : values(static_cast<Lane*>(scratch)), pitch(p.pitch) {
+    column_counts = values + p.band * pitch, row_counts = column_counts + pitch;
+    codes = reinterpret_cast<Code*>(column_counts);
+    const bool is_ready = tile.follows && Op::kUnrolled;
+    if (AVERAGE && !is_ready) count_columns(p, tile.columns, tile.channels.size(), column_counts);
+    if (kMethod != kRows) return;
+    const Range reach = p.w.reach(tile.columns);
+    first_column = min(max(reach.begin, 0), p.w.input);
+    length = max(min(reach.end, p.w.input) - first_column, 0) * p.channels;
+    const int64_t before = min(max(-reach.begin, 0), reach.size()) * p.channels;
+    lead = round_up(before, V), origin = lead - before;
+    const int64_t stop = origin + reach.size() * p.channels;
+    for (int64_t row = 0; !is_ready && row < p.band * pitch; row += pitch) {
+      pad(row, row + lead);
+      pad(row + lead + length, row + stop);
     }
   }
 
-  template <class Cell>
-  MSOPS_INLINE void keep(int64_t place, Cell cell) {
-    if constexpr (is_same<Cell, Values>) {
-      store(values_ + place, cell);
+  // Padding never wins, even against its equal.
+  MSOPS_INLINE void pad(int64_t begin, int64_t end) const {
+    fill_past(values + begin, values + end, Op::kIdentity);
+    if constexpr (Op::kCodes) fill_past(codes + begin, codes + end, kTopBit);
+  }
+
+  MSOPS_INLINE void keep(int64_t place, typename Op::Cell cell, Op& op) const {
+    if constexpr (is_same<Op, Sum>) {
+      store(values + place, cell);
     } else {
-      store(values_ + place, cell.value);
-      if constexpr (kHasCodes<Op>) store(codes_ + place, cell.code);
-      if constexpr (kFloating && Op::kUnrolled && kMethod == kRows) {
-        op_.watch.raise((Codes)cell.value == kTopBit);
+      store(values + place, cell.value);
+      if constexpr (Op::kCodes) store(codes + place, cell.code);
+      if constexpr (kFloating && kMethod == kRows && kDepth * kHeight != 1) {
+        op.watch.raise((Codes)cell.value == kTopBit);
       }
     }
   }
+};
 
-  MSOPS_INLINE void read_row(int64_t image, Span z, Span row, int64_t place) {
-    const int64_t line = p.w.input * p.channels, area = p.h.kernel * p.w.kernel;
-    Box box{{z.count, row.count, 1},
-            {p.d.dilation * p.h.input * line, p.h.dilation * line, p.w.dilation * p.channels},
-            z.tap * area + row.tap * p.w.kernel,
-            {area, p.w.kernel}};
-    const T* x = x_ + p.input_at(image, z.first, row.first, first_column_) + tile_.channels.begin;
-    const auto sink = [&](int64_t at, auto cell) MSOPS_INLINE_LAMBDA { keep(place + at, cell); };
-    if constexpr (kMethod == kRows) {
-      fold<false>(op_, x, box, length_, sink);
-      if (kHasCodes<Op> && length_ < V) store(codes_ + place + length_, splat<Codes>(kTopBit));
-      return;
-    }
-    const int64_t code = box.code;
-    for (int64_t i = tile_.columns.begin; i < tile_.columns.end; ++i, place += channels_) {
-      const Span span = p.w.span(i);
-      box.count[2] = span.count, box.code = code + span.tap;
-      const T* window = x + span.first * p.channels;
-      if constexpr (kMethod == kPixels) fold<true>(op_, window, box, channels_, sink);
-      else if constexpr (kMethod == kRows) continue;
-      else if constexpr (AVERAGE) values_[place] = reduce_add(sum_runs(window, box));
-      else values_[place] = max_of_runs(window, box, codes_ + place);
+// Places in x and in the sheet, repeated so many times.
+struct Repeat { int64_t count, x_step, sheet_step; };
+
+// The first stage, for a box of any size.
+template <class Op>
+MSOPS_NOINLINE void read_boxes(Op& shared, const Sheet<Op> sheet, const T* x, const Box box,
+                               int64_t place, int64_t length, Repeat repeat) {
+  Op op = shared;  // A copy can live in registers.
+  for (; repeat.count > 0; --repeat.count, x += repeat.x_step, place += repeat.sheet_step) {
+    fold<kMethod == kPixels>(op, x, box, length, [&](int64_t at, auto cell) MSOPS_INLINE_LAMBDA {
+      sheet.keep(place + at, cell, op);
+    });
+    if (kMethod == kRows && length < V) sheet.pad(place + length, place + V);
+  }
+  shared = op;
+}
+
+// The same for a box of N rows. A row shorter than a vector is read past its end.
+template <int N, class Op>
+MSOPS_NOINLINE void read_few_rows(Op& shared, const Sheet<Op> sheet, const T* x, const Box& box,
+                                  int64_t place, Repeat images, Repeat rows) {
+  int64_t shifts[N];
+  Codes codes[N];
+  MSOPS_UNROLL
+  for (int64_t n = 0, i = 0, j = 0; n < N; ++n) {
+    shifts[n] = i * box.step[0] + j * box.step[1];
+    codes[n] = splat<Codes>(box.code + i * box.code_step[0] + j * box.code_step[1]);
+    if (++j == box.count[1]) j = 0, ++i;
+  }
+  Op op = shared;
+  const auto reduce_at = [&](const T* p) MSOPS_INLINE_LAMBDA {
+    Values values[N];
+    MSOPS_UNROLL
+    for (int n = 0; n < N; ++n) values[n] = read(p + (n ? shifts[n] : 0));
+    return op.reduce(values, codes);
+  };
+  const int64_t last = max(sheet.length - V, 0);
+  const Flags inside = first_lanes<Values>(min(sheet.length, V));
+  for (; images.count > 0; --images.count, x += images.x_step, place += images.sheet_step) {
+    const T* row = x;
+    int64_t to = place;
+    for (int64_t left = rows.count; left > 0; --left, row += rows.x_step, to += rows.sheet_step) {
+      for (int64_t i = 0; i < last; i += V) sheet.keep(to + i, reduce_at(row + i), op);
+      auto cell = reduce_at(row + last);
+      if constexpr (is_same<Op, Sum>) cell = inside ? cell : 0;
+      else cell = {inside ? cell.value : lowest(), inside ? cell.code : kTopBit};
+      sheet.keep(to + last, cell, op);
     }
   }
+  shared = op;
+}
 
-  // A tile of y is contiguous and is written in order, so a vector may spill over its share.
-  MSOPS_INLINE void write_row(int64_t row) {
-    const Stepping& s = stepping_;
-    for (int64_t run = 0; run < s.runs; ++run, at_ += s.run_length) {
-      in_blocks<Op::kUnrolled>(s.steps, [&](auto block, int64_t step) MSOPS_INLINE_LAMBDA {
-        const int64_t place = row * p.pitch + origin_ + run * s.run_pitch + step * s.dense;
-        if constexpr (AVERAGE) {
-          const Lane* counts = column_counts_ + run * s.run_length + step * s.packed;
-          write_means<block.value>(place, at_ + step * s.packed, counts, row_counts_[row]);
+// The first stage for rows of y whose windows lie alike. `x` is at the first one's first row.
+template <class Op>
+MSOPS_INLINE void read_rows(const Plan& p, const Tile& tile, Op& op, const Sheet<Op>& sheet,
+                            const T* x, const T* end, Box box, int64_t place, Repeat images,
+                            Repeat rows) {
+  if constexpr (kMethod == kRows && Op::kUnrolled) {
+    const int64_t reach = (images.count - 1) * images.x_step + (rows.count - 1) * rows.x_step +
+                          (box.count[0] - 1) * box.step[0] + (box.count[1] - 1) * box.step[1] + V;
+    const auto read_few = [&](auto count) {
+      read_few_rows<count.value>(op, sheet, x, box, place, images, rows);
+    };
+    if (reach <= end - x && with_constant_rows(box.cells(), read_few)) return;
+  }
+  const int64_t code = box.code, channels = tile.channels.size();
+  for (; images.count > 0; --images.count, x += images.x_step, place += images.sheet_step) {
+    if constexpr (kMethod == kRows) read_boxes(op, sheet, x, box, place, sheet.length, rows);
+    for (int64_t row = 0; kMethod != kRows && row < rows.count; ++row) {
+      for (int64_t i = tile.columns.begin, next; i < tile.columns.end; i = next) {
+        next = p.w.end_of_alike(i, tile.columns.end);
+        const Span span = p.w.span(i);
+        box.count[2] = span.count, box.code = code + span.tap;
+        const T* from = x + row * rows.x_step + span.first * p.channels;
+        const int64_t to = place + row * rows.sheet_step + (i - tile.columns.begin) * channels;
+        const Repeat windows{next - i, p.w.stride * p.channels, channels};
+        if constexpr (kMethod == kPixels) read_boxes(op, sheet, from, box, to, channels, windows);
+        if constexpr (kMethod == kRuns) {
+          reduce_runs<AVERAGE>(from, end, box, p.w.stride, windows.count, sheet.values + to,
+                               sheet.codes + to);
+        }
+      }
+    }
+  }
+}
+
+template <class Op>
+MSOPS_INLINE void read_tile(const Plan& p, const T* x, const Tile& tile, Op& op,
+                            const Sheet<Op>& sheet) {
+  const int64_t line = p.w.input * p.channels, area = p.h.kernel * p.w.kernel;
+  const int64_t image_rows = tile.depth.size() * tile.rows.size();
+  const Repeat images{tile.images.size(), p.input_at(1, 0, 0, 0), image_rows * sheet.pitch};
+  int64_t filled = 0;
+  for (int64_t z = tile.depth.begin; z < tile.depth.end; ++z) {
+    const Span slices = p.d.span(z);
+    for (int64_t i = tile.rows.begin, next; i < tile.rows.end; filled += next - i, i = next) {
+      next = p.h.end_of_alike(i, tile.rows.end);
+      const Span rows = p.h.span(i);
+      const Box box{{slices.count, rows.count, 1},
+                    {p.d.dilation * p.h.input * line, p.h.dilation * line, p.w.dilation * p.channels},
+                    slices.tap * area + rows.tap * p.w.kernel,
+                    {area, p.w.kernel}};
+      const int64_t first = p.input_at(tile.images.begin, slices.first, rows.first,
+                                       sheet.first_column);
+      read_rows(p, tile, op, sheet, x + first + tile.channels.begin, x + p.input_size(), box,
+                filled * sheet.pitch + sheet.lead, images,
+                {next - i, p.h.stride * line, sheet.pitch});
+      if constexpr (AVERAGE) {
+        Lane* counts = sheet.row_counts + filled;
+        fill_past(counts, counts + (next - i), Lane(p.counted(p.d, z) * p.counted(p.h, i)));
+      }
+    }
+  }
+}
+
+// The greatest of a window's columns, then the least code among those that equal it.
+template <class Op, int U, class Fetch>
+MSOPS_INLINE void best_of_columns(Best (&best)[U], const Sheet<Op>& sheet, int64_t width,
+                                  Fetch fetch) {
+  constexpr bool kExact = !Op::kUnrolled;
+  MSOPS_UNROLL
+  for (int u = 0; u < U; ++u) best[u] = {fetch(sheet.values, u, 0), ~Codes{}};
+  for_each_tap(1, width, [&](int64_t tap) MSOPS_INLINE_LAMBDA {
+    MSOPS_UNROLL
+    for (int u = 0; u < U; ++u) {
+      best[u].template challenge<kExact>(fetch(sheet.values, u, tap), best[u].code);
+    }
+  });
+  if constexpr (!Op::kCodes) return;
+  const Values greatest = best[0].value;
+  for_each_tap(0, width, [&](int64_t tap) MSOPS_INLINE_LAMBDA {
+    MSOPS_UNROLL
+    for (int u = 0; u < U; ++u) {
+      const Values values = fetch(sheet.values, u, tap);
+      const Codes codes = fetch(sheet.codes, u, tap) + Code(tap);
+      if constexpr (kMethod != kRows) {
+        best[u].code = codes;
+      } else if constexpr (kExact) {
+        const Flags wins = ((values == greatest) | (values != values)) & (codes < best[u].code);
+        best[u] = {wins ? values : best[u].value, wins ? codes : best[u].code};
+      } else {
+        best[u].code = min(best[u].code, codes | (Codes)opaque(values != best[u].value));
+      }
+    }
+  });
+}
+
+// The second stage. A tile of y is contiguous and is written in order, so a vector may spill over
+// its share.
+template <class Op>
+MSOPS_NOINLINE void write_tile(const Plan& p, const Buffers& buffers, const Tile& tile,
+                               const Sheet<Op> sheet) {
+  const int64_t channels = tile.channels.size(), width = kMethod == kRows ? p.w.kernel : 1;
+  const Stepping s(tile.columns.size(), channels, kMethod == kRows ? p.w.stride : 1);
+  const int64_t dense = kSpacing == kShuffle ? s.dense : kZipStride * V;
+  const int64_t packed = kSpacing == kShuffle ? s.packed : V, steps = ceil_div(s.run_length, packed);
+  const int64_t runs = kSpacing == kByPixel ? s.runs : 1, tap_step = p.w.dilation * channels;
+  const Flags kept_lanes = s.dense_lanes(channels);
+  const auto pack = [&](auto v) MSOPS_INLINE_LAMBDA {
+    return kSpacing == kShuffle ? permute(v, kept_lanes) : in_order<kZipStride>(v);
+  };
+  const MaxOutput output(p, buffers);
+  T* const y = buffers.output<T>(0);
+  const int64_t image_rows = tile.depth.size() * tile.rows.size();
+  const int64_t rows = tile.images.size() * image_rows;
+  int64_t at = tile.channels.begin +
+               p.output_at(tile.images.begin, tile.depth.begin, tile.rows.begin, tile.columns.begin);
+  const int64_t end = at + rows * tile.columns.size() * channels;
+
+  for (int64_t row = 0, in_image = 0; row < rows; ++row) {
+    const Lane row_count = AVERAGE ? sheet.row_counts[in_image] : 0;
+    if (++in_image == image_rows) in_image = 0;
+    for (int64_t run = 0; run < runs; ++run, at += s.run_length) {
+      const int64_t first = row * sheet.pitch + sheet.origin + run * s.run_pitch;
+      in_blocks<Op::kUnrolled && kWidth == 0>(steps, [&](auto block, int64_t step)
+                                                         MSOPS_INLINE_LAMBDA {
+        const auto fetch = [&](auto* lanes, int u, int64_t tap) MSOPS_INLINE_LAMBDA {
+          lanes += first + (step + u) * dense;
+          lanes += kSpacing == kZip ? tap - tap % kZipStride : tap * tap_step;
+          return unzip<kZipStride>(tap, [&](int i) MSOPS_INLINE_LAMBDA { return load(lanes + i); });
+        };
+        typename Op::Cell cells[block.value];
+        if constexpr (is_same<Op, Sum>) {
+          sum_taps(cells, width, [&](int u, int64_t tap) MSOPS_INLINE_LAMBDA {
+            return fetch(sheet.values, u, tap);
+          });
         } else {
-          write_maxima<block.value>(place, at_ + step * s.packed);
+          best_of_columns(cells, sheet, width, fetch);
+        }
+        MSOPS_UNROLL
+        for (int u = 0; u < block.value; ++u) {
+          const int64_t i = (step + u) * packed, room = end - at - i;
+          if constexpr (is_same<Op, Sum>) {
+            const Values divisors = read(sheet.column_counts + run * s.run_length + i) * row_count;
+            write(y + at + i, pack(cells[u]) / divisors, room);
+          } else {
+            output.put(at + i, {pack(cells[u].value), pack(cells[u].code)}, room);
+          }
         }
       });
     }
   }
+}
 
-  int64_t taps() const { return kMethod == kRows ? p.w.kernel : 1; }
-  int64_t tap_step() const { return p.w.dilation * channels_; }
-
-  template <class Vector>
-  MSOPS_INLINE Vector pack(Vector v) const {
-    return kMethod == kRows && stepping_.shuffles ? permute(v, kept_lanes_) : v;
-  }
-
-  template <int U>
-  MSOPS_INLINE void write_means(int64_t place, int64_t at, const Lane* counts, Lane row_count) {
-    Values sums[U];
-    sum_taps(sums, values_ + place, stepping_.dense, taps(), tap_step());
-    MSOPS_UNROLL
-    for (int u = 0; u < U; ++u, at += stepping_.packed, counts += stepping_.packed) {
-      write(y_ + at, pack(sums[u]) / (read(counts) * row_count), end_ - at);
-    }
-  }
-
-  // The greatest of the columns, then the least code among those that equal it.
-  template <int U>
-  MSOPS_INLINE void write_maxima(int64_t place, int64_t at) {
-    constexpr bool kExact = !Op::kUnrolled;
-    const int64_t dense = stepping_.dense;
-    Best best[U];
-    MSOPS_UNROLL
-    for (int u = 0; u < U; ++u) best[u] = {read(values_ + place + u * dense), ~Codes{}};
-    for (int64_t tap = 1, i = place + tap_step(); tap < taps(); ++tap, i += tap_step()) {
-      MSOPS_UNROLL
-      for (int u = 0; u < U; ++u) {
-        best[u].template challenge<kExact>(read(values_ + i + u * dense), best[u].code);
-      }
-    }
-    const Values greatest = best[0].value;
-    for (int64_t tap = 0, i = place; kHasCodes<Op> && tap < taps(); ++tap, i += tap_step()) {
-      MSOPS_UNROLL
-      for (int u = 0; u < U; ++u) {
-        const Values values = read(values_ + i + u * dense);
-        const Codes codes = load(codes_ + i + u * dense) + Code(tap);
-        if constexpr (kMethod != kRows) {
-          best[u].code = codes;
-        } else if constexpr (kExact) {
-          const Flags wins = ((values == greatest) | (values != values)) & (codes < best[u].code);
-          best[u] = {wins ? values : best[u].value, wins ? codes : best[u].code};
-        } else {
-          best[u].code = min(best[u].code, codes | (Codes)(values != best[u].value));
-        }
-      }
-    }
-    MSOPS_UNROLL
-    for (int u = 0; u < U; ++u, at += stepping_.packed) {
-      output_.put(at, {pack(best[u].value), pack(best[u].code)}, end_ - at);
-    }
-  }
-
-  const Plan p;
-  const Tile tile_;
-  const T* const x_;
-  T* const y_;
-  const MaxOutput output_;
-  const int64_t channels_;
-  const Stepping stepping_;
-  const Flags kept_lanes_;
-  Op op_;
-  int64_t at_, end_;  // What is left to write of y.
-  // A row of the buffer holds `length_` elements from `lead_`. Its first window is at `origin_`.
-  int64_t first_column_ = 0, length_ = 0, lead_ = 0, origin_ = 0;
-  Lane *values_, *column_counts_, *row_counts_;
-  Code* codes_;
-};
-
+// Returns whether the result stands.
 template <class Op>
 MSOPS_NOINLINE bool pool_tile(const Plan& p, const Buffers& buffers, const Tile& tile, void* room) {
-  return TilePass<Op>(p, buffers, tile, room).run();
+  const Sheet<Op> sheet(p, tile, room);
+  Op op;
+  read_tile(p, buffers.input<T>(0), tile, op, sheet);
+  if constexpr (!is_same<Op, Sum>) {
+    if (Op::kUnrolled && op.watch.raised()) return false;
+  }
+  write_tile(p, buffers, tile, sheet);
+  return true;
 }
 
 }  // namespace

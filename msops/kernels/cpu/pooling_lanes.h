@@ -104,6 +104,45 @@ MSOPS_INLINE Vector permute(Vector v, Flags from) {
 #endif
 }
 
+constexpr bool kScrambles = kVectorBytes == 32 && V == 8;
+
+// The even or the odd lanes of two vectors. AVX2 shuffles fastest within 16 bytes, so there they
+// come out of order, which `in_order` mends once the work on them is done.
+template <class Vector>
+MSOPS_INLINE Vector unzip(Vector a, Vector b, bool odd) {
+  if constexpr (!kScrambles) return odd ? slice<1, 2>(a, b) : slice<0, 2>(a, b);
+  else if (odd) return shuffle<1, 3, 9, 11, 5, 7, 13, 15>(a, b);
+  else return shuffle<0, 2, 8, 10, 4, 6, 12, 14>(a, b);
+}
+
+// Every Stride-th element from `phase` on, out of the vectors that fetch(element) gives.
+template <int Stride, class Fetch>
+MSOPS_INLINE auto unzip(int phase, Fetch fetch, int first = 0) {
+  if constexpr (Stride == 1) {
+    return fetch(first);
+  } else {
+    constexpr int kHalf = Stride / 2;
+    return unzip(unzip<kHalf>(phase, fetch, first), unzip<kHalf>(phase, fetch, first + kHalf * V),
+                 phase & kHalf);
+  }
+}
+
+template <int Stride, class Vector>
+MSOPS_INLINE Vector in_order(Vector v) {
+  using Pairs = Vec<double>;
+  if constexpr (!kScrambles || Stride == 1) return v;
+  else if constexpr (Stride == 2) return (Vector)shuffle<0, 2, 1, 3>((Pairs)v, (Pairs)v);
+  else return shuffle<0, 4, 1, 5, 2, 6, 3, 7>(v, v);
+}
+
+// Hides what a mask is from the compiler, which would turn a cheap OR with it into a blend.
+MSOPS_INLINE Flags opaque(Flags flags) {
+#ifdef MSOPS_AVX2
+  if constexpr (sizeof(Flags) == 32) asm("" : "+x"(flags));
+#endif
+  return flags;
+}
+
 // Notices NaN in pairs of vectors, at one comparison a pair.
 class NanWatch {
  public:

@@ -3,48 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msops.common.dtype import FLOATS, DType
 from msops.infer.geometry import Axis, Window
+from msops.kernels.cpu import pooling_tiles as tiles
+from msops.kernels.cpu.pooling_tiles import (
+    FIRST_CACHE_BYTES,
+    SECOND_CACHE_BYTES,
+    UNIT,
+    Grid,
+    Sizes,
+    ceil_div,
+    round_up,
+    tile_sizes,
+)
 
 MOST_STACK_SCRATCH = 1 << 16  # kMostStackScratch in pooling.h.
-MOST_TILE_ROWS = 256  # kMostRows in pooling_avg_grad.cpp.
 MOST_SCRATCH = 1 << 20  # Bytes for one thread, however large the tensor or the window.
 
-_WANTED_TILES = 128  # Two for each of 64 cores.
-_ONE_THREAD_BYTES = 1 << 16  # Less work than this is done before a second thread could start.
-_LEAST_TILE_BYTES = 1 << 13
-_FIRST_CACHE_BYTES = 1 << 14  # What a tile may take of the first-level cache,
-_SECOND_CACHE_BYTES = 1 << 17  # and of the second.
-_LEAST_STRIP_ELEMENTS = 1 << 12  # A kernel for one window size is not worth compiling for fewer.
-_UNIT = Axis(1, 1)
-
-Sizes = tuple[int, ...]  # Along images, depth, height, width and channels.
-
-
-class Grid(NamedTuple):
-    """A window as the kernels see it. Channels-first has one channel and an image per plane."""
-
-    images: int
-    channels: int
-    d: Axis
-    h: Axis
-    w: Axis
-
-    @property
-    def axes(self) -> tuple[Axis, Axis, Axis]:
-        return self.d, self.h, self.w
-
-    @property
-    def inputs(self) -> Sizes:
-        return self.images, *(axis.input for axis in self.axes), self.channels
-
-    @property
-    def outputs(self) -> Sizes:
-        return self.images, *(axis.output for axis in self.axes), self.channels
+# A kernel is compiled for one window size only if the input has this many elements. For the sizes
+# that most networks use it needs fewer, since that kernel is likely to be wanted anyway.
+SPECIAL_FROM = 1 << 15
+COMMON_FROM = 1 << 12
+_COMMON_WINDOWS = {(2, 2), (3, 1), (3, 2), (5, 1)}  # Size and stride.
+_MOST_UNROLLED = 9
 
 
 @dataclass(frozen=True)
@@ -55,318 +39,268 @@ class Plan:
         variant: The algorithm's name.
         file: Its source, compiled with `defines`.
         parts: The number of tiles along each axis of the tensor that it writes.
-        scratch: The bytes that a thread needs: for most kernels `band` rows of `pitch` lanes.
+        group: The consecutive tiles in one chunk of work.
+        scratch: The bytes that a thread needs. They may hold `band` rows of `pitch` lanes.
     """
 
     variant: str
     file: str
     grid: Grid
     parts: Sizes
+    group: int
     defines: Mapping[str, object] = field(default_factory=dict)
     scratch: int = 0
     pitch: int = 0
     band: int = 0
 
     @property
-    def tiles(self) -> int:
-        return math.prod(self.parts)
+    def chunks(self) -> int:
+        return ceil_div(math.prod(self.parts), self.group)
 
 
-def grid_of(window: Window) -> Grid:
-    d, h, w = window.as_3d().axes
-    if window.channels_last:
-        return Grid(window.batch, window.channels, d, h, w)
-    return Grid(window.batch * window.channels, 1, d, h, w)
+class Planner:
+    """Plans the kernels of one window, for one dtype and vector width."""
 
+    def __init__(self, window: Window, dtype: DType, vector_bytes: int) -> None:
+        self.window, self.dtype = window, dtype
+        self.grid = Grid.of(window).flattened()
+        self.lane_bytes = max(dtype.itemsize, 4)
+        self.lanes = vector_bytes // self.lane_bytes
+        self.size = math.prod(self.grid.inputs)
+        # Half types are as much work as float, so work is counted in the bytes of lanes.
+        work = (self.size + math.prod(self.grid.outputs)) * self.lane_bytes
+        self.chunks = ceil_div(work, tiles.chunk_bytes(work))
 
-def plan_forward(window: Window, dtype: DType, vector_bytes: int, *, average: bool) -> Plan:
-    grid, (lanes, lane_bytes) = _flatten_depth(grid_of(window)), _lanes(dtype, vector_bytes)
-    if not average and dtype in FLOATS and _suits_strips(grid, lanes):
-        return _plan_strips(grid, lanes, dtype.itemsize)
-    w, channels = grid.w, grid.channels
-    long_runs = w.output == 1 or (w.kernel >= 32 and 2 * w.stride >= lanes)
-    if channels == 1 and w.dilation == 1 and long_runs:
-        method = "runs"
-    elif w.output == 1 or 4 * w.extent * channels * lane_bytes > MOST_SCRATCH // 2:
-        method = "pixels"
-    else:
-        method = "rows"
-    if method != "rows":
-        grid = _merge_covered_axes(grid)
-
-    most_columns = _FIRST_CACHE_BYTES // (lane_bytes * channels)
-    if method == "rows":  # Neighbouring tiles both read the overlap, so it must stay a small part.
-        most_columns = max(most_columns, 2 * w.extent) // w.stride
-    cells_read = math.prod(min(axis.stride, axis.input) for axis in grid.axes)
-    most = (*grid.outputs[:3], max(most_columns, 1), channels)
-    least_channels = channels if method == "rows" else 8 * lanes
-    if method != "rows":
-        cells_read = max(cells_read, math.prod(min(a.kernel, a.input) for a in grid.axes))
-        most = (*most[:4], min(channels, _FIRST_CACHE_BYTES // lane_bytes))
-    parts = _cut_in_order(grid.outputs, cells_read * dtype.itemsize, most, least_channels)
-
-    *outer, columns, tile_channels = _tile_sizes(grid.outputs, parts)
-    width = _reach(w, columns) if method == "rows" else columns
-    pitch = _round_up(width * tile_channels, lanes) + 3 * lanes
-    band = max(min(_FIRST_CACHE_BYTES // (2 * pitch * lane_bytes), math.prod(outer)), 1)
-    scratch = _round_up((2 * band * pitch + band) * lane_bytes, 64)
-    defines = {"METHOD": f"k{method.title()}", "AVERAGE": average}
-    variant = f"{'avg' if average else 'max'}_pool_{method}"
-    return Plan(variant, "pooling_forward.cpp", grid, parts, defines, scratch, pitch, band)
-
-
-def plan_max_grad(window: Window, dtype: DType, vector_bytes: int) -> Plan:
-    grid, (lanes, lane_bytes) = _flatten_depth(grid_of(window)), _lanes(dtype, vector_bytes)
-    # A gather tests every cell of a window in each lane, where a scatter costs about three tests.
-    if _suits_strips(grid, lanes) and window.cells <= 4 * lanes:
-        return _plan_strips_grad(grid, lanes, dtype.itemsize)
-    long_sums = math.prod(_most_holders(axis) for axis in grid.axes) > 255
-    sum_bytes = 8 if long_sums else lane_bytes
-
-    def margined(tile: Sizes) -> int:
-        spans = map(_span_with_margin, grid.axes, tile[1:4])
-        return math.prod(spans) * tile[4]
-
-    def plain(tile: Sizes) -> int:
-        return math.prod(tile[1:])
-
-    most = _SECOND_CACHE_BYTES // sum_bytes
-    parts = _cut_with_overlap(grid, dtype.itemsize, margined, most, 64)
-    tile = _tile_sizes(grid.inputs, parts)
-    padded = window.cells <= 255 and margined(tile) <= most
-    if not padded:
-        parts = _cut_with_overlap(grid, dtype.itemsize, plain, most, 64)
-        tile = _tile_sizes(grid.inputs, parts)
-    size = 2 * margined(tile) if padded else plain(tile)  # The second half takes "no winner".
-    defines = {"PADDED": padded, "SUM": "double" if long_sums else "Lane"}
-    variant = "max_pool_grad_scatter" + ("" if padded else "_checked")
-    scratch = _round_up((size + 2 * lanes) * sum_bytes, 64)
-    return Plan(variant, "pooling_max_grad.cpp", grid, parts, defines, scratch)
-
-
-def plan_avg_grad(window: Window, dtype: DType, vector_bytes: int) -> Plan:
-    grid, (lanes, lane_bytes) = _flatten_depth(grid_of(window)), _lanes(dtype, vector_bytes)
-    channels, w = grid.channels, grid.w
-
-    def finish(method: str, grid: Grid, parts: Sizes, scratch: int, pitch: int = 0) -> Plan:
-        defines = {f"METHOD_{method}": 1}
-        file, scratch = "pooling_avg_grad.cpp", _round_up(scratch, 64)
-        return Plan(f"avg_pool_grad_{method}", file, grid, parts, defines, scratch, pitch)
-
-    row = _join_rows(_merge_covered_axes(grid))
-    if row and (w.output == 1 or w.kernel >= lanes) and channels * 16 <= MOST_SCRATCH // 2:
-        most_columns = row.w.kernel * max(_FIRST_CACHE_BYTES // (channels * dtype.itemsize), 1)
-        parts = _cut_in_order(row.inputs, dtype.itemsize, (1, 1, 1, most_columns, channels))
-        windows = _most_meeting(row.w, _tile_sizes(row.inputs, parts)[3])
-        return finish("blocks", row, parts, (windows * channels + lanes) * dtype.itemsize)
-
-    def pitch_of(tile: Sizes) -> int:
-        return _round_up((tile[3] + w.extent - 1) * channels, lanes) + 3 * lanes
-
-    def lanes_of(tile: Sizes) -> int:
-        rows = _most_meeting(grid.d, tile[1]) * _most_meeting(grid.h, tile[2])
-        return (rows + 1) * pitch_of(tile)
-
-    # The work of spreading a row, against that of summing once for each run of equal cells.
-    if w.dilation > 1 or w.kernel * channels <= 16 * lanes * _most_holders(w) * channels * (
-        grid.d.stride * grid.h.stride
-    ):
-        most = _SECOND_CACHE_BYTES // lane_bytes
-        parts = _cut_with_overlap(grid, dtype.itemsize, lanes_of, most, channels)
-        tile = _tile_sizes(grid.inputs, parts)
-        if lanes_of(tile) * lane_bytes <= MOST_SCRATCH:
-            return finish("rows", grid, parts, lanes_of(tile) * lane_bytes, pitch_of(tile))
-    most_channels = min(channels, 1024)
-    parts = _cut_in_order(grid.inputs, dtype.itemsize, (*grid.inputs[:4], most_channels))
-    return finish("cells", grid, parts, 3 * 8 * most_channels)
-
-
-def plan_winners(window: Window) -> Plan:
-    """The plan of the kernels that visit each winner once."""
-    grid = grid_of(window)
-    return Plan("", "pooling_winners.cpp", grid, _cut_in_order(grid.outputs, 16, grid.outputs, 64))
-
-
-def _lanes(dtype: DType, vector_bytes: int) -> tuple[int, int]:
-    """The lanes in a vector, and the bytes in each."""
-    lane_bytes = max(dtype.itemsize, 4)
-    return vector_bytes // lane_bytes, lane_bytes
-
-
-def _suits_strips(grid: Grid, lanes: int) -> bool:
-    d, h, w = grid.axes
-    shape = w.kernel, w.stride, w.dilation
-    return (
-        d == _UNIT
-        and (h.kernel, h.stride, h.dilation) == shape
-        and shape in {(2, 1, 1), (2, 2, 1), (3, 1, 1), (3, 2, 1), (5, 1, 1)}
-        and (w.stride == 1 or grid.channels == 1 or grid.channels >= 3)
-        and w.output >= w.kernel - 1
-        and math.prod(grid.inputs) >= _LEAST_STRIP_ELEMENTS
-    )
-
-
-def _strip_parts(sizes: Sizes, element_bytes: int, least_rows: int, least_columns: int) -> Sizes:
-    """Tiles that stay in the first cache. Of long rows they take only a few."""
-    images, _, rows, columns, channels = sizes
-    pixel = channels * element_bytes
-    budget = _tile_bytes(math.prod(sizes) * element_bytes, _FIRST_CACHE_BYTES)
-    if rows * columns * pixel <= budget:
-        return _ceil_div(images, budget // (rows * columns * pixel)), 1, 1, 1, 1
-    row_parts = _ceil_div(rows, max(budget // (columns * pixel), least_rows))
-    column_bytes = _ceil_div(rows, row_parts) * pixel
-    budget = _tile_bytes(math.prod(sizes) * element_bytes, 2 * _SECOND_CACHE_BYTES)
-    column_parts = max(columns // max(budget // column_bytes, least_columns), 1)
-    return images, 1, row_parts, column_parts, 1
-
-
-def _strip_defines(grid: Grid, element_bytes: int) -> dict[str, object]:
-    w = grid.w
-    return {
-        "WINDOW": w.kernel,
-        "STRIDE": w.stride,
-        "PAIRS": w.stride == 2 and grid.channels == 1,
-        "PREFETCH": 3 if w.input * grid.channels * element_bytes <= 2048 else 0,
-    }
-
-
-def _plan_strips(grid: Grid, lanes: int, itemsize: int) -> Plan:
-    w = grid.w
-    least_rows = max(2 * (w.kernel - w.stride), 1)
-    least_columns = max(w.kernel, 4 * lanes // grid.channels)
-    parts = _strip_parts(grid.outputs, w.stride**2 * itemsize, least_rows, least_columns)
-    variant = f"max_pool_strips_{w.kernel}x{w.kernel}_stride{w.stride}"
-    return Plan(variant, "pooling_strips.cpp", grid, parts, _strip_defines(grid, itemsize))
-
-
-def _plan_strips_grad(grid: Grid, lanes: int, itemsize: int) -> Plan:
-    w = grid.w
-    least_rows = w.stride * max(2 * (w.kernel - w.stride), 1)
-    least_columns = w.stride * max(4 * lanes // grid.channels, 1)
-    parts = _strip_parts(grid.inputs, itemsize, least_rows, least_columns)
-    defines = {**_strip_defines(grid, itemsize), "PHASE": w.start % w.stride}
-    variant = f"max_pool_grad_strips_{w.kernel}x{w.kernel}_stride{w.stride}"
-    return Plan(variant, "pooling_strips_grad.cpp", grid, parts, defines)
-
-
-def _flatten_depth(grid: Grid) -> Grid:
-    """Slices that the window does not mix are just more images."""
-    if grid.d != Axis(grid.d.input, grid.d.input):
-        return grid
-    return grid._replace(images=grid.images * grid.d.input, d=_UNIT)
-
-
-def _is_covered(axis: Axis) -> bool:
-    """Whether the one window along this axis is exactly the axis."""
-    return axis.output == 1 and axis.kernel == axis.extent == axis.input and axis.start == 0
-
-
-def _merge_covered_axes(grid: Grid) -> Grid:
-    """While windows take whole rows, the rows are joined end to end. Offsets keep their numbers."""
-    for _ in range(3):
-        d, h, w = grid.axes
-        joins_images = h == d == _UNIT
-        if joins_images:
-            h = Axis(grid.images, grid.images)
-        if not _is_covered(w) or h.dilation > 1:
-            break
-        n = w.input
-        w = Axis(h.input * n, h.output, h.kernel * n, h.stride * n, 1, h.start * n, h.end * n)
-        grid = Grid(1 if joins_images else grid.images, grid.channels, _UNIT, d, w)
-        if joins_images:
-            break
-    return grid
-
-
-def _join_rows(grid: Grid) -> Grid | None:
-    """All windows end to end in one row, if that is how they lie."""
-    d, h, w = grid.axes
-    n = w.kernel
-    tiles_row = w.input == w.output * n and w.extent == n and w.start == 0
-    if not tiles_row or (w.output > 1 and w.stride != n):
-        return None
-    if any(axis != Axis(axis.input, axis.input) for axis in (d, h)):
-        return None
-    count = grid.images * d.input * h.input * w.output
-    return Grid(1, grid.channels, _UNIT, _UNIT, Axis(count * n, count, n, n))
-
-
-def _tile_bytes(total: int, most: int) -> int:
-    if total <= _ONE_THREAD_BYTES:
-        return total
-    return min(max(total // _WANTED_TILES, _LEAST_TILE_BYTES), most)
-
-
-def _cut_in_order(sizes: Sizes, element_bytes: int, most: Sizes, least_channels: int = 0) -> Sizes:
-    """Cuts a tensor into contiguous tiles, no larger than `most` along any axis."""
-    total = math.prod(sizes) * element_bytes
-    room = max(_tile_bytes(total, _SECOND_CACHE_BYTES) // element_bytes, least_channels or sizes[4])
-    parts: list[int] = []
-    for size, limit in zip(reversed(sizes), reversed(most), strict=True):
-        parts.insert(0, _ceil_div(size, max(min(room, limit), 1)))
-        room = room // size if parts[0] == 1 else 1
-    return tuple(parts)
-
-
-def _cut_with_overlap(
-    grid: Grid, itemsize: int, need: Callable[[Sizes], int], most: int, least_channels: int
-) -> Sizes:
-    """Cuts dx into boxes whose `need` is at most `most`, if it can. Neighbours both visit the
-    windows that they share, so each cut is made where that costs least."""
-    sizes = grid.inputs
-    room = _tile_bytes(math.prod(sizes) * itemsize, 4 * _SECOND_CACHE_BYTES) // itemsize
-    parts = [sizes[0], 1, _ceil_div(sizes[2], MOST_TILE_ROWS), 1, 1]
-
-    def waste(i: int, size: int) -> float:
-        # Short runs of memory are slow too, as if each began with a few idle lines.
-        if i == 4:
-            return 128 / size if size >= 2 * least_channels else math.inf
-        axis = grid.axes[i - 1]
-        idle = 128 / grid.channels if i == 3 else 0
-        return (max(axis.extent - axis.stride, 0) + idle) / size if size > 1 else math.inf
-
-    while True:
-        tile = _tile_sizes(sizes, parts)
-        cost, i = min((waste(i, tile[i]), i) for i in range(1, 5))
-        fits = need(tile) <= most
-        if cost == math.inf or (fits and (math.prod(tile) <= room or cost > 0.5)):
-            break
-        if cost > 2 and need(tile) <= 8 * most:
-            break
-        parts[i] = min(2 * parts[i], sizes[i])
-    if math.prod(parts[1:]) == 1:
-        parts[0] = _ceil_div(
-            sizes[0], max(min(room, _SECOND_CACHE_BYTES // itemsize) // math.prod(sizes[1:]), 1)
+    def forward(self, *, average: bool) -> Plan:
+        if not average and self._suits_strips():
+            return self._strips()
+        grid, lanes = self.grid, self.lanes
+        w, channels = grid.w, grid.channels
+        long_runs = w.output == 1 or (w.kernel >= 16 and w.stride >= max(lanes, w.kernel // 8))
+        if channels == 1 and w.dilation == 1 and long_runs:
+            method, grid = "runs", grid.merged()
+        elif w.output == 1 or 16 * w.extent * channels * self.lane_bytes > MOST_SCRATCH:
+            method, grid = "pixels", grid.merged()
+        else:
+            method = "rows"
+        across = w if method == "rows" else UNIT  # What is left for the second stage.
+        room = FIRST_CACHE_BYTES // self.lane_bytes
+        share = max(math.prod(grid.outputs) // self.chunks, channels if across is w else 8 * lanes)
+        # Neighbouring tiles both read their overlap, so it must stay a small part of each.
+        most_columns = max(max(room // channels, 2 * across.extent) // across.stride, 1)
+        most = (most_columns, None if across is w else room)
+        *_, columns, channels = tile_sizes(
+            grid.outputs, tiles.cut_in_order(grid.outputs, share, most)
         )
-    return tuple(parts)
+        pitch = round_up(tiles.reach(across, columns) * channels, lanes) + 3 * lanes
+        share = min(share, max(room // pitch, 1) * columns * channels)
+        parts = tiles.cut_in_order(grid.outputs, share, most)
+        band = math.prod(tile_sizes(grid.outputs, parts)[:3])
+        defines = {
+            "METHOD": f"k{method.title()}",
+            "AVERAGE": average,
+            **self._unrolling(across, grid.d.kernel, grid.h.kernel, (2, 4), across is w),
+        }
+        scratch = (2 * band * pitch + band + 8 * lanes) * self.lane_bytes
+        variant = f"{'avg' if average else 'max'}_pool_{method}"
+        return self._plan(variant, "forward", grid, parts, defines, scratch, pitch, band)
 
+    def max_grad(self) -> Plan:
+        grid = self.grid
+        # A gather tests every cell of a window in each lane. A scatter costs about three tests.
+        if self._suits_strips() and self.window.cells <= 4 * self.lanes:
+            return self._strips_grad()
+        long_sums = math.prod(map(tiles.most_holders, grid.axes)) > 255
+        sum_bytes = 8 if long_sums else self.lane_bytes
+        most = SECOND_CACHE_BYTES // sum_bytes
 
-def _tile_sizes(sizes: Sizes, parts: Sequence[int]) -> Sizes:
-    return tuple(map(_ceil_div, sizes, parts))
+        def with_margins(tile: Sizes) -> int:
+            return math.prod(map(_span_with_margin, grid.axes, tile[1:4])) * tile[4]
 
+        def bare(tile: Sizes) -> int:
+            return math.prod(tile[1:])
 
-def _reach(axis: Axis, windows: int) -> int:
-    return (windows - 1) * axis.stride + axis.extent
+        parts = tiles.cut_with_overlap(grid, self._dx_share(), with_margins, most, cut_channels=True)
+        size = with_margins(tile_sizes(grid.inputs, parts))
+        padded = self.window.cells <= 255 and size <= 3 * most
+        if padded:
+            size *= 2  # The second half takes what has no winner.
+        else:
+            parts = tiles.cut_in_order(grid.inputs, min(most, self.size // self.chunks))
+            size = bare(tile_sizes(grid.inputs, parts))
+        defines = {"PADDED": padded, "SUM": "double" if long_sums else "Lane"}
+        variant = "max_pool_grad_scatter" + ("" if padded else "_checked")
+        scratch = (size + 2 * self.lanes) * sum_bytes
+        return self._plan(variant, "max_grad", grid, parts, defines, scratch)
 
+    def avg_grad(self) -> Plan:
+        return self._avg_grad_blocks() or self._avg_grad_rows() or self._avg_grad_cells()
 
-def _most_meeting(axis: Axis, cells: int) -> int:
-    """The most windows whose extent meets this many consecutive cells."""
-    return min(_ceil_div(cells + axis.extent - 1, axis.stride), axis.output)
+    def winners(self) -> Plan:
+        """For the kernels that visit each winner once."""
+        grid = Grid.of(self.window)
+        work = 16 * math.prod(grid.outputs)
+        parts = tiles.cut_in_order(grid.outputs, tiles.chunk_bytes(work) // 16)
+        return Plan("", "pooling_winners.cpp", grid, parts, 1)
 
+    def _plan(
+        self,
+        variant: str,
+        source: str,
+        grid: Grid,
+        parts: Sizes,
+        defines: Mapping[str, object],
+        scratch: int = 0,
+        pitch: int = 0,
+        band: int = 0,
+    ) -> Plan:
+        group = max(math.prod(parts) // self.chunks, 1)
+        file, scratch = f"pooling_{source}.cpp", round_up(scratch, 64)
+        return Plan(variant, file, grid, parts, group, defines, scratch, pitch, band)
 
-def _most_holders(axis: Axis) -> int:
-    return min(_most_meeting(axis, 1), axis.kernel)
+    def _dx_share(self) -> int:
+        return max(min(self.size // self.chunks, FIRST_CACHE_BYTES // self.lane_bytes), 1)
+
+    def _unrolling(
+        self, w: Axis, slices: int, rows: int, zips: tuple[int, ...], by_rows: bool = True
+    ) -> dict[str, object]:
+        """The sizes to compile in, and how vectors step along the width."""
+        is_special = by_rows and self.size >= SPECIAL_FROM
+        width = w.kernel if is_special and w.kernel <= _MOST_UNROLLED else 0
+        if not is_special or slices * rows > _MOST_UNROLLED:
+            slices = rows = 0
+        if not is_special and by_rows and self.grid.channels < self.lanes:
+            spacing = "kShuffle"  # It serves stride 1 too, so small inputs need fewer kernels.
+        elif w.stride == 1 and (is_special or not by_rows):
+            spacing = "kFlat"
+        elif self.grid.channels >= self.lanes:
+            spacing = "kByPixel"
+        elif width and self.grid.channels == 1 and w.dilation == 1 and w.stride in zips:
+            spacing = "kZip"
+        else:
+            spacing = "kShuffle"
+        return {
+            "WINDOW_DEPTH": slices,
+            "WINDOW_HEIGHT": rows,
+            "WINDOW_WIDTH": width if by_rows else 1,
+            "SPACING": spacing,
+            "ZIP_STRIDE": w.stride if spacing == "kZip" else 1,
+        }
+
+    def _avg_grad_blocks(self) -> Plan | None:
+        grid = self.grid.merged()
+        images, channels, d, h, w = grid
+        is_long = self.grid.w.output == 1 or w.kernel >= self.lanes
+        lies_end_to_end = tiles.is_tiled(w) and w.input == w.output * w.kernel
+        if not (is_long and lies_end_to_end and d == UNIT and h == Axis(h.input, h.input)):
+            return None
+        if 32 * channels > MOST_SCRATCH:
+            return None
+        count = images * h.input * w.output
+        grid = Grid(1, channels, UNIT, UNIT, Axis(count * w.kernel, count, w.kernel, w.kernel))
+        columns = w.kernel * max(FIRST_CACHE_BYTES // (channels * self.lane_bytes), 1)
+        share = max(self.size // self.chunks, channels)
+        parts = tiles.cut_in_order(grid.inputs, share, (columns, None))
+        windows = tiles.most_meeting(grid.w, tile_sizes(grid.inputs, parts)[3])
+        scratch = (windows * channels + self.lanes) * self.dtype.itemsize
+        return self._avg_grad_plan("blocks", grid, parts, scratch)
+
+    def _avg_grad_rows(self) -> Plan | None:
+        grid, lanes = self.grid, self.lanes
+        _, channels, d, h, w = grid
+        # Spreading costs the window's width for each vector, however few windows hold a cell.
+        if w.dilation == 1 and w.kernel > 4 * lanes * tiles.most_holders(w) * d.stride * h.stride:
+            return None
+
+        def pitch(tile: Sizes) -> int:
+            return round_up((tile[3] + w.extent - 1) * channels, lanes) + 3 * lanes
+
+        def need(tile: Sizes) -> int:
+            rows = tiles.most_meeting(d, tile[1]) * tiles.most_meeting(h, tile[2])
+            return (rows + 1) * pitch(tile) * self.lane_bytes
+
+        share = max(self.size // self.chunks, 1)
+        parts = tiles.cut_with_overlap(grid, share, need, SECOND_CACHE_BYTES, cut_channels=False)
+        tile = tile_sizes(grid.inputs, parts)
+        if need(tile) > MOST_SCRATCH:
+            return None
+        return self._avg_grad_plan("rows", grid, parts, need(tile), pitch(tile))
+
+    def _avg_grad_cells(self) -> Plan:
+        channels = min(self.grid.channels, 1024)
+        parts = tiles.cut_in_order(self.grid.inputs, self.size // self.chunks, (channels,))
+        return self._avg_grad_plan("cells", self.grid, parts, 3 * 8 * channels)
+
+    def _avg_grad_plan(
+        self, method: str, grid: Grid, parts: Sizes, scratch: int, pitch: int = 0
+    ) -> Plan:
+        by_rows, holders = method == "rows", map(tiles.most_holders, (grid.d, grid.h))
+        defines = self._unrolling(grid.w if by_rows else UNIT, *holders, (2,), by_rows)
+        defines[f"METHOD_{method}"] = True
+        variant = f"avg_pool_grad_{method}"
+        return self._plan(variant, "avg_grad", grid, parts, defines, scratch, pitch)
+
+    def _suits_strips(self) -> bool:
+        _, channels, d, h, w = self.grid
+        is_common = (h.kernel, h.stride) == (w.kernel, w.stride) in _COMMON_WINDOWS
+        lanes_are_near = w.stride == 1 or 2 * channels > self.lanes or (w.stride, channels) == (2, 1)
+        return (
+            self.dtype in FLOATS
+            and self.size >= (COMMON_FROM if is_common else SPECIAL_FROM)
+            and d == UNIT
+            and h.dilation == w.dilation == 1
+            and h.kernel <= 5
+            and w.kernel <= 7
+            and max(h.stride, w.stride) <= 4
+            and lanes_are_near
+            and h.start < h.kernel
+            and w.output >= w.kernel - 1  # So the watch for NaN sees every cell.
+        )
+
+    def _strips(self) -> Plan:
+        _, channels, _, h, w = self.grid
+        rows = max(2 * (h.kernel - h.stride), 1)
+        columns = max(w.kernel, 4 * self.lanes // channels)
+        parts = self._strip_parts(self.grid.outputs, h.stride * w.stride, rows, columns)
+        return self._strips_plan("", parts, w.output, {})
+
+    def _strips_grad(self) -> Plan:
+        _, channels, _, h, w = self.grid
+        rows = h.stride * max(2 * (h.kernel - h.stride), 1)
+        columns = w.stride * max(4 * self.lanes // channels, 1)
+        parts = self._strip_parts(self.grid.inputs, 1, rows, columns)
+        groups = ceil_div(w.input, w.stride)
+        return self._strips_plan("_grad", parts, groups, {"PHASE": w.start % w.stride})
+
+    def _strip_parts(self, sizes: Sizes, cells: int, least_rows: int, least_columns: int) -> Sizes:
+        """Tiles that stay in the first cache. Of wide rows they take only a few."""
+        images, _, rows, columns, channels = sizes
+        share = max(math.prod(sizes) // self.chunks, 1)
+        room = min(share, FIRST_CACHE_BYTES // (cells * self.lane_bytes))
+        if rows * columns * channels <= room:
+            return tiles.cut_in_order(sizes, room)
+        row_parts = ceil_div(rows, max(room // (columns * channels), least_rows))
+        width = max(share // (ceil_div(rows, row_parts) * channels), least_columns)
+        return images, 1, row_parts, max(columns // width, 1), 1
+
+    def _strips_plan(self, suffix: str, parts: Sizes, pixels: int, more: dict[str, int]) -> Plan:
+        _, channels, _, h, w = self.grid
+        pairs = w.stride == 2 and channels == 1
+        defines = {
+            "WINDOW_HEIGHT": h.kernel,
+            "WINDOW_WIDTH": w.kernel,
+            "ROW_STRIDE": h.stride,
+            "COLUMN_STRIDE": w.stride,
+            "PAIRS": pairs,
+            "SHORT": channels * (pixels if pairs or w.stride == 1 else 1) < self.lanes,
+            "WIDE": 1 if w.input * channels * self.lane_bytes > 2048 else 0,
+            **more,
+        }
+        variant = f"max_pool{suffix}_strips_{h.kernel}x{w.kernel}"
+        return self._plan(variant, f"strips{suffix}", self.grid, parts, defines)
 
 
 def _span_with_margin(axis: Axis, cells: int) -> int:
     """The most cells that a tile and the windows that meet it cover together."""
-    everything = max(_reach(axis, axis.output), axis.start + axis.input)
+    everything = max(tiles.reach(axis, axis.output), axis.start + axis.input)
     return min(cells + 2 * (axis.extent - 1), everything)
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def _round_up(a: int, b: int) -> int:
-    return _ceil_div(a, b) * b
