@@ -55,7 +55,9 @@ class _Pass(CpuKernel):
         defines = {"OFFSET": self.offset_type, "ITEM": f"int{8 * item.itemsize}_t"}
         planes = 1 if window.channels_last else window.channels
         in_sample = self.op.attrs["winners"] == "sample_index"
-        self.follow(entry, self.planner(window, item).winners(), defines, sample_planes=planes * in_sample)
+        self.follow(
+            entry, self.planner(window, item).winners(), defines, sample_planes=planes * in_sample
+        )
 
     @property
     def offset_type(self) -> str:

@@ -72,7 +72,12 @@ class Planner:
         self.chunks = ceil_div(work, tiles.chunk_bytes(work))
 
     def forward(self, *, average: bool) -> Plan:
-        if not average and self._suits_strips():
+        # Many wide rows at once evict each other, when they lie a multiple of 4 KiB apart.
+        if (
+            not average
+            and self._suits_strips()
+            and (self.grid.h.kernel <= 3 or not self._is_wide())
+        ):
             return self._strips()
         grid, lanes = self.grid, self.lanes
         w, channels = grid.w, grid.channels
@@ -108,7 +113,7 @@ class Planner:
     def max_grad(self) -> Plan:
         grid = self.grid
         # A gather tests every cell of a window in each lane. A scatter costs about three tests.
-        if self._suits_strips() and self.window.cells <= 4 * self.lanes:
+        if self._suits_strips() and self.window.cells <= max(2 * self.lanes, 9):
             return self._strips_grad()
         long_sums = math.prod(map(tiles.most_holders, grid.axes)) > 255
         sum_bytes = 8 if long_sums else self.lane_bytes
@@ -120,7 +125,9 @@ class Planner:
         def bare(tile: Sizes) -> int:
             return math.prod(tile[1:])
 
-        parts = tiles.cut_with_overlap(grid, self._dx_share(), with_margins, most, cut_channels=True)
+        parts = tiles.cut_with_overlap(
+            grid, self._dx_share(), with_margins, most, cut_channels=True
+        )
         size = with_margins(tile_sizes(grid.inputs, parts))
         padded = self.window.cells <= 255 and size <= 3 * most
         if padded:
@@ -240,10 +247,15 @@ class Planner:
         variant = f"avg_pool_grad_{method}"
         return self._plan(variant, "avg_grad", grid, parts, defines, scratch, pitch)
 
+    def _is_wide(self) -> bool:
+        return self.grid.w.input * self.grid.channels * self.lane_bytes > 2048
+
     def _suits_strips(self) -> bool:
         _, channels, d, h, w = self.grid
         is_common = (h.kernel, h.stride) == (w.kernel, w.stride) in _COMMON_WINDOWS
-        lanes_are_near = w.stride == 1 or 2 * channels > self.lanes or (w.stride, channels) == (2, 1)
+        lanes_are_near = (
+            w.stride == 1 or 2 * channels > self.lanes or (w.stride, channels) == (2, 1)
+        )
         return (
             self.dtype in FLOATS
             and self.size >= (COMMON_FROM if is_common else SPECIAL_FROM)
@@ -259,14 +271,14 @@ class Planner:
 
     def _strips(self) -> Plan:
         _, channels, _, h, w = self.grid
-        rows = max(2 * (h.kernel - h.stride), 1)
+        rows = _least_steps(h)
         columns = max(w.kernel, 4 * self.lanes // channels)
         parts = self._strip_parts(self.grid.outputs, h.stride * w.stride, rows, columns)
         return self._strips_plan("", parts, w.output, {})
 
     def _strips_grad(self) -> Plan:
         _, channels, _, h, w = self.grid
-        rows = h.stride * max(2 * (h.kernel - h.stride), 1)
+        rows = h.stride * _least_steps(h)
         columns = w.stride * max(4 * self.lanes // channels, 1)
         parts = self._strip_parts(self.grid.inputs, 1, rows, columns)
         groups = ceil_div(w.input, w.stride)
@@ -293,11 +305,16 @@ class Planner:
             "COLUMN_STRIDE": w.stride,
             "PAIRS": pairs,
             "SHORT": channels * (pixels if pairs or w.stride == 1 else 1) < self.lanes,
-            "WIDE": 1 if w.input * channels * self.lane_bytes > 2048 else 0,
+            "WIDE": self._is_wide(),
             **more,
         }
         variant = f"max_pool{suffix}_strips_{h.kernel}x{w.kernel}"
         return self._plan(variant, f"strips{suffix}", self.grid, parts, defines)
+
+
+def _least_steps(h: Axis) -> int:
+    """A walk rereads the rows that it shares with the one above, so it must not be too short."""
+    return max(4 * (h.kernel - h.stride) // h.stride, 2)
 
 
 def _span_with_margin(axis: Axis, cells: int) -> int:

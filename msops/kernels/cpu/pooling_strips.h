@@ -79,7 +79,7 @@ class Lookahead {
   }
 
   MSOPS_INLINE static void in_row(const void* place) {
-    if (WIDE > 1) ask(reinterpret_cast<uintptr_t>(place) + WIDE);
+    if (WIDE) ask(reinterpret_cast<uintptr_t>(place) + 1024);
   }
 
  private:
