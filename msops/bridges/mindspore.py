@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from msops.bridges import mindspore_shim
-from msops.bridges.mindspore_computation import Computation, Gradient, Job, Measure, Ruled, trace
-from msops.bridges.program import check_operator
+from msops.bridges.mindspore_computation import Computation, Gradient, Job, Measure, Ruled
+from msops.bridges.replay import check_operator, trace
 from msops.common.dtype import ALL_DTYPES, COMPLEXES, FLOATS
 from msops.common.spec import UNKNOWN, TensorSpec
 from msops.common.tensor import Tensor

@@ -5,33 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from msops.bridges.program import refuse_parameter
+from msops.bridges.replay import is_sized_by_values, replay, trace
 from msops.common.cache import BoundedCache
-from msops.common.dim import Dim
 from msops.common.dtype import DType, int64
-from msops.common.spec import UNKNOWN, Array, Arrays, OpSpec, Shape, Specs, TensorSpec
-from msops.common.tensor import Tensor, wrap
+from msops.common.spec import UNKNOWN, Array, Arrays, Shape, Specs, TensorSpec
+from msops.common.tensor import Tensor
 from msops.grad.transforms import GradOperation
-from msops.infer.registry import value_dependent_inputs
-from msops.kernels.kernel_mod import KernelMod
-from msops.kernels.registry import choose_kernel
-from msops.runtime.dispatch import as_outputs, call
-from msops.runtime.executor import Executor
-from msops.runtime.graph.ir import Graph, Node, Value
-from msops.runtime.graph.passes import remove_dead_code
-from msops.runtime.graph.trace import Tracer
 from msops.runtime.mutation import copy_into
-from msops.runtime.prepared import spec_of
-
-
-def trace(function: Callable[..., Any], specs: Specs) -> Graph:
-    stand_ins = [Tensor(shape=spec.shape, dtype=spec.dtype) for spec in specs]
-    graph = Tracer().trace(function, (stand_ins, {}), specs)
-    for parameter in graph.parameters.values():
-        refuse_parameter(parameter)
-    # This is what keeps a gradient from running the forward pass again for nothing.
-    remove_dead_code(graph, report=False)
-    return graph
 
 
 class Job(Protocol):
@@ -59,58 +39,32 @@ class Computation:
             self.result = result._replace(shape=(1,))
         self.dtypes: Sequence[DType] = [spec.dtype for spec in operands]
         self.result_dtype = result.dtype
-        self._graphs: BoundedCache[tuple[TensorSpec, ...], Graph] = BoundedCache(64)
+        self._shapes: BoundedCache[tuple[TensorSpec, ...], Shape] = BoundedCache(64)
 
-    def _graph(self, specs: Specs) -> Graph:
-        key = tuple(specs)
-        return self._graphs.get(key) or self._graphs.put(key, trace(self.function, key))
+    def _results(self, *operands: Tensor) -> tuple[Tensor]:
+        return (self.function(*operands),)
 
     @property
     def is_sized_by_values(self) -> bool:
         """Whether the operands' shapes may not be enough to tell the result's."""
-        nodes = self._graph(self.operands).nodes
-        return UNKNOWN in self.result.shape and any(map(_is_sized_by_values, nodes))
+        nodes = trace(self._results, self.operands).nodes
+        return UNKNOWN in self.result.shape and any(map(is_sized_by_values, nodes))
 
     def infer_shape(self, specs: Specs) -> Shape:
-        shape: Shape = self._graph(specs).output.spec.shape
-        return shape
+        key = tuple(specs)
+        if known := self._shapes.get(key):
+            return known
+        return self._shapes.put(key, trace(self._results, key).output[0].spec.shape)
 
     def evaluate(self, operands: Arrays, out: Array | None = None) -> Array:
-        """The result, which the last kernel writes straight into `out` where it can."""
-        graph = self._graph([spec_of(x) for x in operands])
-        values = dict(zip(graph.inputs, operands, strict=True)) | graph.constants
-
-        def size(dim: Dim) -> Any:
-            return dim.evaluate(lambda value: values[value].shape)
-
-        for node in graph.nodes:
-            op: OpSpec = node.op.with_dims(size) if node.op.dims() else node.op
-            inputs = [wrap(values[value]) for value in node.inputs]
-            if out is not None and _can_write_into(node, graph.output, out):
-                Executor(op, inputs, out).run()
-                return out
-            outputs = (y._array() for y in as_outputs(call(op, *inputs)))
-            values.update(zip(node.outputs, outputs, strict=True))
-        return values[graph.output]
+        return replay(self._results, operands, out)[0]
 
     def run(self, operands: Arrays, out: Array) -> None:
         result = self.evaluate(operands, out)
         if result.shape != out.shape:
-            raise RuntimeError(
-                f"MindSpore expects shape {out.shape}, but msops gave {result.shape}."
-            )
+            raise RuntimeError(f"MindSpore expects shape {out.shape}, but got {result.shape}.")
         if result is not out:
             copy_into(out, result)
-
-
-def _can_write_into(node: Node, result: Value, out: Array) -> bool:
-    return len(node.outputs) == 1 and node.outputs[0] is result and result.spec == spec_of(out)
-
-
-def _is_sized_by_values(node: Node) -> bool:
-    kernel, _ = choose_kernel(node.op.name, "reference", node.outputs[0].spec.dtype)
-    is_data_dependent = kernel.output_bounds is not KernelMod.output_bounds
-    return is_data_dependent or bool(value_dependent_inputs(node.op.name))
 
 
 class Gradient(Computation):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from msops.bridges.program import Program, parse, program_for
+from msops.bridges.torch_program import Program, parse, program_for
 from msops.common.dtype import ALL_DTYPES, DType, bfloat16, describe
 from msops.common.spec import UNKNOWN, Array, OpSpec, Specs, TensorSpec
 from msops.common.tensor import to_host

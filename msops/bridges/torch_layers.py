@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import torch
 
-from msops.bridges.torch_launch import call_op
+from msops.bridges.torch_launch import call_op, lies_channels_last
 from msops.bridges.torch_operator import autocast, wrap
 from msops.common.spec import OpSpec
 from msops.common.validator import Validator
@@ -19,6 +20,9 @@ from msops.runtime.dispatch import call
 M = TypeVar("M", bound=torch.nn.Module)
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+# The reads of a window's cell from which msops is ahead. PyTorch makes them one at a time, except
+# in some channels-last kernels.
+_LEAST_READS, _LEAST_VECTORIZED_READS = 1 << 18, 1 << 22
 _BUILDERS: dict[str, Callable[..., OpSpec]] = {
     "max": max_pool_op,
     "average": avg_pool_op,
@@ -37,7 +41,7 @@ class _Layer(torch.nn.Module):
     """Comes before one of PyTorch's layers in a class's bases, and takes over its `forward`."""
 
     rank: ClassVar[int]
-    min_elements: int  # A smaller input is left to PyTorch, which would be done first.
+    _least: tuple[int, int]  # The smallest input worth taking: channels first, and last.
 
     def recipe(self: Any) -> tuple[Any, ...]:
         """The key of a builder and its arguments, from the layer's attributes as they are now."""
@@ -54,7 +58,8 @@ class _Layer(torch.nn.Module):
 
     def forward(self, input: torch.Tensor) -> Any:
         if not (
-            input.numel() >= self.min_elements
+            input.numel() >= self._least[0]
+            and (input.numel() >= self._least[1] or not lies_channels_last(input))
             and input.dim() == self.rank + 2
             and input.dtype in _FLOATS
             and input.layout == torch.strided
@@ -162,7 +167,7 @@ _REPLACEMENTS: dict[type, Any] = {
 }
 
 
-def accelerate(model: M, *, convolution: bool = False, min_elements: int = 1 << 15) -> M:
+def accelerate(model: M, *, convolution: bool = False, always: bool = False) -> M:
     """Moves a model's pooling layers onto msops's kernels, in place, and returns the model.
 
     Each layer stays the same object and becomes a subclass of what it was, so the `state_dict`,
@@ -171,7 +176,8 @@ def accelerate(model: M, *, convolution: bool = False, min_elements: int = 1 << 
     Args:
         model: Any `torch.nn.Module`.
         convolution: Whether to move its Conv1d, Conv2d and Conv3d layers too.
-        min_elements: An input with fewer elements stays with PyTorch, whose calls cost less.
+        always: Whether to take small inputs too. Otherwise a layer leaves them to PyTorch's own
+            kernel, which is done before a call through Python would be.
 
     Examples:
         >>> import torch
@@ -183,7 +189,7 @@ def accelerate(model: M, *, convolution: bool = False, min_elements: int = 1 << 
     check = Validator("accelerate")
     check.check_value_type("model", model, torch.nn.Module)
     check.check_bool("convolution", convolution)
-    check.check_int("min_elements", min_elements, 0)
+    check.check_bool("always", always)
     for layer in model.modules():
         theirs = type(layer)  # Exactly: a subclass may compute something else.
         ours = _REPLACEMENTS.get(theirs)
@@ -195,10 +201,20 @@ def accelerate(model: M, *, convolution: bool = False, min_elements: int = 1 << 
             continue
         layer.__class__ = ours
         if _is_matched(layer):
-            vars(layer)["min_elements"] = min_elements
+            vars(layer)["_least"] = (0, 0) if always else _break_even(layer)
         else:
             layer.__class__ = theirs
     return model
+
+
+def _break_even(layer: Any) -> tuple[int, int]:
+    """The inputs, in elements, from which msops's kernels win back the cost of calling them."""
+    kind, *arguments = layer.recipe()
+    attrs = _BUILDERS[kind](*arguments).attrs
+    reads = math.prod(attrs["kernel_size"] or layer.kernel_size) / math.prod(attrs["strides"])
+    is_vectorized = kind == "max" or (kind == "average" and layer.rank == 2)
+    channels_last = _LEAST_VECTORIZED_READS if is_vectorized else _LEAST_READS
+    return int(_LEAST_READS / reads), int(channels_last / reads)
 
 
 def _is_matched(layer: Any) -> bool:

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from msops.bridges.program import HostInterpreter, check_operator
+from msops.bridges.replay import check_operator
 from msops.bridges.torch_launch import TORCH_DTYPES, Tensors, call_op, dtype_of, library
+from msops.bridges.torch_program import Described, HostInterpreter
 from msops.common import tensor
 from msops.common.dim import Dim
-from msops.common.interpreter import Abstract
-from msops.common.spec import Array, OpSpec
+from msops.common.spec import OpSpec, TensorSpec
 from msops.common.tensor import Tensor
 from msops.infer.convolution import CONV, CONV_INPUT_GRAD
 from msops.ops.primitive import Primitive
@@ -27,19 +27,14 @@ _PRODUCTS = {*CONV, *CONV_INPUT_GRAD, "MatMul", "BatchMatMul"}
 _numbers = itertools.count()
 
 
-class _Held(Abstract):
-    """A PyTorch tensor, as msops's front ends see it."""
-
-    __slots__ = ("dtype", "shape", "tensor")
+class _Held(Described):
+    __slots__ = ("tensor",)
 
     def __init__(self, label: str, x: torch.Tensor) -> None:
-        self.tensor, self.dtype = x, dtype_of(label, x).numpy
         # A symbolic size stays symbolic unless an attribute needs its value.
-        sizes = (n if type(n) is int else Dim(None, self, axis) for axis, n in enumerate(x.shape))
-        self.shape = tuple(sizes)  # type: ignore[arg-type]
-
-    def concrete(self) -> Array:
-        raise NotImplementedError("A bridged operator cannot read a tensor's values in Python.")
+        sizes: Any = (n if type(n) is int else Dim(None, self, i) for i, n in enumerate(x.shape))
+        super().__init__(TensorSpec(tuple(sizes), dtype_of(label, x)))
+        self.tensor = x
 
 
 def _sizes(held: _Held) -> list[int]:

@@ -51,7 +51,7 @@ def test_a_swapped_layer_matches(launches, layer, channels_last):
     theirs, x = copy.deepcopy(layer).double(), sample(layer)
     if channels_last and x.dim() > 3:
         x = x.movedim(1, -1).contiguous().movedim(-1, 1)
-    ours = accelerate(copy.deepcopy(theirs), convolution=True, min_elements=0)
+    ours = accelerate(copy.deepcopy(theirs), convolution=True, always=True)
     result, expected = step(ours, x), step(theirs, x)
     torch.testing.assert_close(result, expected)
     assert result[0].is_contiguous() == x.is_contiguous()
@@ -61,7 +61,7 @@ def test_a_swapped_layer_matches(launches, layer, channels_last):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("layer", [*MATCHED[:7], MATCHED[8]], ids=str)
 def test_autocast_gives_pytorchs_dtype(layer, dtype):
-    ours = accelerate(copy.deepcopy(layer), convolution=True, min_elements=0)
+    ours = accelerate(copy.deepcopy(layer), convolution=True, always=True)
     x = sample(layer).to(dtype)
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(ours(x), layer(x), rtol=2**-6, atol=2**-7)
@@ -89,11 +89,11 @@ def test_what_cannot_be_matched_is_left_alone():
 
 
 def test_small_and_unusual_inputs_stay_with_pytorch(launches):
-    pool = accelerate(nn.MaxPool2d(2), min_elements=32)
-    for x in (torch.ones(1, 1, 4, 4), torch.ones(4, 4, 4), torch.ones(4, 1, 4, 4).long()):
+    pool, large = accelerate(nn.MaxPool2d(2)), torch.ones(2, 4, 256, 256)
+    for x in (torch.ones(1, 1, 4, 4), large[0], large.long()):
         torch.testing.assert_close(pool(x), nn.MaxPool2d(2)(x))
     assert launches == []
-    pool(torch.ones(2, 1, 4, 4))
+    pool(large)
     assert launches == ["MaxPool"]
 
 
@@ -102,7 +102,7 @@ def test_the_model_is_otherwise_untouched():
     x, before, calls = torch.randn(2, 4, 8, 8), model.state_dict(keep_vars=True), []
     expected = model(x)
     hook = model[2][0].register_forward_hook(lambda *_: calls.append(1))
-    assert accelerate(accelerate(model, convolution=True, min_elements=0)) is model
+    assert accelerate(accelerate(model, convolution=True, always=True)) is model
     after = model.state_dict(keep_vars=True)
     assert list(after) == list(before)
     assert all(after[name] is before[name] for name in before)
@@ -114,7 +114,7 @@ def test_the_model_is_otherwise_untouched():
 
 def test_a_model_compiles_and_exports(launches):
     theirs = nn.Sequential(nn.Conv2d(4, 2, 3), nn.MaxPool2d(2), nn.AvgPool2d(2)).double()
-    ours = accelerate(copy.deepcopy(theirs), convolution=True, min_elements=0)
+    ours = accelerate(copy.deepcopy(theirs), convolution=True, always=True)
     ours.compile(fullgraph=True, backend="aot_eager")
     x = sample(theirs[0])
     torch.testing.assert_close(step(ours, x), step(theirs, x))

@@ -1,6 +1,6 @@
-"""What a bridge gives its host: an operator, or a derivative of one, as arrays in and arrays out.
+"""What PyTorch is given: an operator, or a derivative of one, as arrays in and arrays out.
 
-A host sees one opaque call for an operator and one for its whole bprop, however many operators
+It sees one opaque call for an operator and one for its whole bprop, however many operators
 that uses. Both are named by text, so a graph that was compiled in one process runs in another.
 """
 
@@ -10,53 +10,35 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
+from msops.bridges.replay import refuse_parameter, replay
 from msops.common.cache import BoundedCache
 from msops.common.dtype import FLOATS, DType, as_dtype
-from msops.common.interpreter import Abstract, Interpreter, current
+from msops.common.interpreter import Abstract, Interpreter
 from msops.common.parameter import Parameter
-from msops.common.spec import UNKNOWN, Array, Arrays, OpSpec, Specs, TensorSpec
+from msops.common.spec import Array, Arrays, OpSpec, Specs, TensorSpec
 from msops.common.tensor import Tensor, wrap
-from msops.common.validator import Validator
 from msops.grad.registry import bprops, forward_rules
 from msops.grad.tape import checked_gradients, filled_like
 from msops.grad.transforms import GradOperation
 from msops.infer.registry import infer
 from msops.runtime.dispatch import as_outputs, as_result, call
-from msops.runtime.mutation import may_overlap
 
 Needs = tuple[bool, ...]
 Infer = Callable[[OpSpec, Specs], Specs]
 
 
 class Described(Abstract):
-    """A tensor's shape and dtype, and how to compute it should anything read it."""
+    """A tensor of the host's, of which msops's front ends see only the shape and dtype."""
 
-    __slots__ = ("_compute", "dtype", "shape")
+    __slots__ = ("dtype", "shape")
 
-    def __init__(self, spec: TensorSpec, compute: Callable[[], Array] | None = None) -> None:
-        self.shape, self.dtype, self._compute = spec.shape, spec.dtype.numpy, compute
+    def __init__(self, spec: TensorSpec) -> None:
+        self.shape, self.dtype = spec.shape, spec.dtype.numpy
 
     def concrete(self) -> Array:
-        if self._compute is None:
-            raise NotImplementedError("A bridged operator cannot read a tensor's values in Python.")
-        return self._compute()
-
-
-def check_operator(primitive: Any) -> str:
-    """The name of what is to be wrapped, once it is known to be an operator."""
-    if isinstance(primitive, type) or not callable(primitive):
-        allowed = "an instance of a Primitive, or a function that calls some"
-        Validator("wrap").fail("primitive", allowed, repr(primitive), TypeError)
-    return str(getattr(primitive, "name", None) or getattr(primitive, "__name__", "operator"))
-
-
-def refuse_parameter(parameter: Parameter) -> NoReturn:
-    raise TypeError(
-        f"A bridged operator cannot use the msops Parameter '{parameter.name}', which the host "
-        "would never train. Pass one of the host's tensors as an argument."
-    )
+        raise NotImplementedError("A bridged operator cannot read a tensor's values in Python.")
 
 
 class HostInterpreter(Interpreter):
@@ -109,7 +91,6 @@ class Program:
             self._op, self._rank = self.op.derive(data_format=f"N{layout[2:]}C"), len(layout)
         self._to_last = (0, *range(2, self._rank), 1)
         self._to_first = (0, self._rank - 1, *range(1, self._rank - 1))
-        self._outputs: BoundedCache[tuple[Any, ...], tuple[Specs, bool]] = BoundedCache(64)
         self._recording: Program | None = None
 
     def recording(self, describe_inputs: Callable[[], Specs], rule: Infer = infer) -> Program:
@@ -140,15 +121,14 @@ class Program:
     def run(self, operands: Arrays) -> list[Array]:
         """The results, each dense and in memory of its own."""
         rank = self._rank
-        tensors = [wrap(x.transpose(self._to_last) if x.ndim == rank else x) for x in operands]
-        results = self._derivative(tensors) if self.orders else self._forward(tensors)
-        taken = list(operands)
-        for result in results:
-            y = result._array()
-            if not y.flags.c_contiguous or any(may_overlap(y, other) for other in taken):
-                y = y.copy()
-            taken.append(y.transpose(self._to_first) if y.ndim == rank else y)
-        return taken[len(operands) :]
+        if rank < 0:
+            return replay(self._function, operands)
+        operands = [x.transpose(self._to_last) if x.ndim == rank else x for x in operands]
+        results = replay(self._function, operands)
+        return [y.transpose(self._to_first) if y.ndim == rank else y for y in results]
+
+    def _function(self, *operands: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._derivative(operands) if self.orders else self._forward(operands))
 
     def _permute_spec(self, spec: TensorSpec, order: Sequence[int]) -> TensorSpec:
         if spec.ndim != self._rank:
@@ -179,45 +159,16 @@ class Program:
         op, bprop = self._op, bprops.find(self._op.name)
         if bprop is None:
             raise RuntimeError(f"Cannot differentiate through '{op.name}': it has no gradient.")
-        outputs, saves_tuple = self._describe(inputs)
+        # What the bprop does not read is never computed. So the host need not keep the output,
+        # and may change it in place, as an in-place ReLU after a convolution does.
+        rule = forward_rules.find(op.name)
+        result, out = rule(op, *inputs) if rule else (call(op, *inputs),) * 2
         given = iter(rest)
-        douts: list[Any] = [next(given) if spec.dtype in FLOATS else None for spec in outputs]
+        douts: list[Any] = [next(given) if y.dtype in FLOATS else None for y in as_outputs(result)]
         if saved := tuple(given):
-            out = saved if saves_tuple else saved[0]
-        elif rule := forward_rules.find(op.name):
-            out = rule(op, *inputs)[1]
-        elif current.get() is not None or any(UNKNOWN in spec.shape for spec in outputs):
-            out = call(op, *inputs)
-        else:
-            out = _on_demand(op, inputs, outputs)
+            out = saved if isinstance(out, tuple) else saved[0]
         gradients = bprop(op, *inputs, out, as_result(douts), needs=needs)
         return checked_gradients(op, inputs, needs, gradients)
-
-    def _describe(self, inputs: Sequence[Tensor]) -> tuple[Specs, bool]:
-        """The operator's outputs, and whether its forward rule saves a tuple."""
-        key = tuple([(x._data.shape, x._data.dtype) for x in inputs])
-        if found := self._outputs.get(key):
-            return found
-        specs, saved = specs_of(inputs), None
-        if rule := forward_rules.find(self._op.name):
-            with _Inference(infer):
-                saved = rule(self._op, *(wrap(Described(spec)) for spec in specs))[1]
-        return self._outputs.put(key, (infer(self._op, specs), isinstance(saved, tuple)))
-
-
-def _on_demand(op: OpSpec, inputs: Sequence[Tensor], outputs: Specs) -> Any:
-    """The operator's result, computed again if a bprop reads it. The host then need not keep it,
-    and may change it in place, as an in-place ReLU after a convolution does."""
-    computed: list[Tensor] = []
-
-    def output(index: int) -> Array:
-        if not computed:
-            computed.extend(as_outputs(call(op, *inputs)))
-        return computed[index]._array()
-
-    return as_result(
-        [wrap(Described(spec, functools.partial(output, i))) for i, spec in enumerate(outputs)]
-    )
 
 
 def _pull_back(
