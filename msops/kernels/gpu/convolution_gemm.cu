@@ -188,10 +188,14 @@ template <class T, int BM, int BN, int THREADS> struct Stage {
   }
 };
 
+// The threads that must fit on one multiprocessor, which allows each 168 registers or 128.
+template <class T, int Sums>
+constexpr int resident_threads = Sums * sizeof(Accumulator<T>) > 128 ? 384 : 512;
+
 // `a` and `b` are the operator's own inputs, and `image` and `matrix` the operands A and B.
 // With `partials`, each split of the terms writes its own array there for conv_general to add.
 template <Pass P, class T, int BM, int BN, int BK, int THREADS>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, (resident_threads<T, BM * BN / THREADS>) / THREADS)
 conv_gemm(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict__ image,
           const T* __restrict__ matrix, const T* __restrict__ bias, const T* __restrict__ residual,
           T* __restrict__ result, Accumulator<T>* __restrict__ partials, const Conv<int> c,
