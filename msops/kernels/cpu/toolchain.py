@@ -34,6 +34,7 @@ _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _FEATURES = {"avx2": _AVX2, "avx512": (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")}
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+_STANDARD_CPP_HEADER = re.compile(rb"#[ \t]*include[ \t]*<\w+>")
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,10 @@ class Toolchain:
             "MSOPS_VECTOR_REGISTERS": self.vector_registers,
             **(defines or {}),
         }
+        texts = read_sources(source, folders).values()
         options = [*flags, *self.flags]
+        if _is_zig(self.command) and not any(map(_STANDARD_CPP_HEADER.search, texts)):
+            options.append("-nostdlib++")  # Zig would first spend two minutes building libc++.
         options += [
             f"-D{name}={int(value) if isinstance(value, bool) else value}"
             for name, value in sorted(all_defines.items())
@@ -108,7 +112,6 @@ class Toolchain:
             command = [*self.command, *options, *includes, os.path.abspath(source)]
             run_compiler([*command, "-o", str(output)], f"compile {source}")
 
-        texts = read_sources(source, folders).values()
         identity = [*self.command[1:], repr(sorted(self.macros.items())), *options]
         return cache.fetch(source.stem + suffix, (*identity, *texts), compile_to)
 
@@ -205,8 +208,12 @@ def make_toolchain(command: Sequence[str], target: str, extra: Sequence[str] = (
         return _probe(command, target, extra)  # Some compilers cannot detect the host.
 
 
+def _is_zig(command: Sequence[str]) -> bool:
+    return any(os.path.basename(word) in ("zig", "ziglang") for word in command)
+
+
 def _baseline(command: Sequence[str]) -> list[str]:
-    return ["-mcpu=baseline"] if "ziglang" in command else []
+    return ["-mcpu=baseline"] if _is_zig(command) else []
 
 
 def _probe(command: Sequence[str], target: str, flags: Sequence[str]) -> Toolchain:
