@@ -43,7 +43,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--part", nargs="+", choices=PARTS, help="with names, the default leaves out the checks")
     add("--threads", type=int, default=thread_count())
     add("--rounds", type=int, default=4)
-    add("--seconds", type=float, default=0.05, help="for each library in each round")
+    add("--seconds", type=float, default=0.03, help="for each library in each round")
     add("--write-docs", action="store_true", help="rewrite the docs' table and chart")
     args = parser.parse_args(argv)
     if args.threads < 1 or args.rounds < 1 or not 0 <= args.seconds < 1e3:
@@ -106,14 +106,15 @@ def run(args: argparse.Namespace, track: Track) -> None:
         known = ", ".join(layer.name for name in LISTS for layer in load_layers(name))
         raise BenchmarkError(f"Nothing matches. The cases are {known}, resnet-18 and lenet-step.")
 
-    if models or any(layers.values()):
+    has_rows = bool(models or any(layers.values()))
+    if has_rows:
         track.start(measure.MSOPS, measure.TORCH, measure.ONNX, "limits")
     peak, bandwidth = measure.peak_flops(track), measure.copy_bandwidth(track)
     setting = (
         f"{machine(track.threads)}: {peak / 1e9:.0f} GFLOP/s at the peak, and a copy in memory "
         f"reads and writes {bandwidth / 1e9:.0f} GB/s. Times are in milliseconds."
     )
-    print(f"{setting}\n\n{report.rows_header()}", flush=True)
+    print(f"{setting}\n\n{report.rows_header()}" if has_rows else setting, flush=True)
 
     def shown(row: Row) -> Row:
         print(report.row_line(row), flush=True)
