@@ -25,10 +25,10 @@ from msops.kernels.cpu.convolution_tiles import (
     unstaged,
 )
 
-WANTED_CHUNKS = 64
+_WANTED_CHUNKS = 64
 _CHUNK_CYCLES = 16_000  # Shorter chunks cost more to hand out than they gain.
-_TILES_IN_A_ROW = 64  # kTilesInARow in convolution_splits.h.
-_STRIP_SIZE = 6 * 67 * 32  # kStripSize in convolution_winograd.cpp.
+_IN_A_ROUND = 64  # kInARound in convolution_problem.h.
+_STRIP_SIZE = 6 * 67 * 32  # kStripSize in convolution_points.h.
 
 
 class Plan(NamedTuple):
@@ -43,8 +43,16 @@ class Plan(NamedTuple):
     chunks: int = 1  # In the step that does the multiplies.
 
 
+class Blocking(NamedTuple):
+    """A chunk takes some groups, and some of the panels that their target channels are cut into."""
+
+    panel: int  # The channels in a panel.
+    groups: int
+    panels: int
+
+
 def _wanted_chunks(cycles: int) -> int:
-    return 1 if cycles < 3 * _CHUNK_CYCLES else min(WANTED_CHUNKS, cycles // _CHUNK_CYCLES)
+    return 1 if cycles < 3 * _CHUNK_CYCLES else min(_WANTED_CHUNKS, cycles // _CHUNK_CYCLES)
 
 
 def _tiling(problem: Problem, tile: Shape) -> tuple[Any, ...]:
@@ -67,14 +75,14 @@ def _prefetches(problem: Problem, machine: Machine) -> bool:
 
 def _splits(count: int, size: int, tiles: int, tile_cycles: int) -> tuple[Shape, int]:
     """The struct Splits, and the shared memory that it needs."""
-    return (count, size, tile_cycles), (count + (tiles > count * _TILES_IN_A_ROW)) * size
+    return (count, size, tile_cycles), (count + (tiles > count * _IN_A_ROUND)) * size
 
 
 def planar_panel(problem: Problem, machine: Machine) -> int:
     """The target channels that share each vector of pixels."""
-    most = machine.registers // 16 + 2 if problem.which == Pass.FILTER_GRAD else 6
     channels = problem.target_channels
-    options = range(min(channels, most - 3 * (most == 6), 3), min(channels, most) + 1)
+    most = min(channels, machine.registers // 16 + 2 if problem.which == Pass.FILTER_GRAD else 6)
+    options = range(min(most, 3), most + 1)  # Fewer than three would wait on their loads.
     return min(options, key=lambda rows: round_up(channels, rows) * (1 + 0.3 / rows))
 
 
@@ -94,36 +102,40 @@ def _group_block(problem: Problem, machine: Machine, along_pixels: bool) -> int:
     return max(1, min(wanted, most, problem.groups))
 
 
+def _direct_blocks(
+    problem: Problem, machine: Machine, cycles: int, along_pixels: bool
+) -> tuple[Shape, Blocking, int]:
+    """The tile, the blocking and their chunks. Both start as large as L2 allows. For more chunks
+    the blocks shrink first, since those of one tile share its staged cells."""
+    sources, targets = problem.source_channels, problem.target_channels
+    panel = _panel(problem, machine, along_pixels)
+    groups = _group_block(problem, machine, along_pixels)
+    fewest = 12 * machine.lanes if along_pixels else 56
+    channels = groups * targets if groups > 1 else min(targets, 64)
+    pixels = min(max(machine.kilobytes(64) // (channels * problem.phase_count), fewest), 4096)
+    tile = shrink_tile(problem, pixels, fewest, machine.kilobytes(144) // (groups * sources))
+    pixels, panels, wanted = math.prod(tile), ceil_div(targets, panel), _wanted_chunks(cycles)
+
+    def chunks() -> int:
+        blocks = ceil_div(problem.groups, groups) * ceil_div(targets, panel * panels)
+        return tile_count(problem.positions, tile) * blocks
+
+    if groups == 1:
+        panels = even_block(panels, machine.kilobytes(96) // (pixels * problem.phase_count * panel))
+        while panels > 1 and chunks() < wanted:
+            panels = ceil_div(panels, 2)
+        if not along_pixels and chunks() < wanted / 2:
+            panel = min(panel, 2 * machine.lanes)
+    cached = problem.taps * sources * panel <= machine.kilobytes(320)  # Else tiny tiles starve.
+    while chunks() < wanted and (pixels := pixels * 3 // 4) >= fewest // (5 if cached else 3):
+        tile = fit_tile(problem.positions, pixels)
+    return tile, Blocking(panel, groups, panels), chunks()
+
+
 def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> Plan:
     sources, targets = problem.source_channels, problem.target_channels
-    panel, groups = (
-        _panel(problem, machine, along_pixels),
-        _group_block(problem, machine, along_pixels),
-    )
-    group_blocks, wanted = ceil_div(problem.groups, groups), _wanted_chunks(cycles)
-    room = machine.kilobytes(144) // (groups * sources)
-    fewest = 12 * machine.lanes if along_pixels else 56
-    narrowest = groups * targets if groups > 1 else min(targets, 64)
-    pixels = machine.kilobytes(64) // (narrowest * problem.phase_count)
-    tile = shrink_tile(problem, min(max(pixels, fewest), 4096), fewest, room)
-
-    def chunks(panels: int) -> int:
-        blocks = ceil_div(ceil_div(targets, panel), panels)
-        return tile_count(problem.positions, tile) * group_blocks * blocks
-
-    panels = ceil_div(targets, panel)
-    if groups == 1:
-        room = machine.kilobytes(96) // (math.prod(tile) * problem.phase_count * panel)
-        panels = even_block(panels, room)
-        while panels > 1 and chunks(panels) < wanted:
-            panels = ceil_div(panels, 2)
-        if not along_pixels and chunks(panels) < wanted / 2:
-            panel = min(panel, 2 * machine.lanes)
-    pixels = math.prod(tile)
-    cached = problem.taps * sources * panel <= machine.kilobytes(320)  # Else tiny tiles starve.
-    while chunks(panels) < wanted and (pixels := pixels * 3 // 4) >= fewest // (5 if cached else 3):
-        tile = fit_tile(problem.positions, pixels)
-
+    tile, blocking, chunks = _direct_blocks(problem, machine, cycles, along_pixels)
+    panel, groups, panels = blocking
     exact = not (along_pixels or machine.converts)
     scattered = sources > 8 and not problem.channels_last  # Whole planes fight over cache sets.
     if exact and not scattered and not problem.meets_padding:
@@ -144,8 +156,8 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     source = problem.batch * math.prod(problem.source_size) * sources * problem.groups
     tiles_inner = packed > max(4 * source, machine.kilobytes(512))
     params = (
-        _tiling(problem, tile), staging.params(), (panel, groups, panels), _phases(problem), steps,
-        pitch, sums, in_place, tiles_inner, _prefetches(problem, machine), cycles // chunks(panels),
+        _tiling(problem, tile), staging.params(), blocking, _phases(problem), steps, pitch, sums,
+        in_place, tiles_inner, _prefetches(problem, machine), cycles // chunks,
     )  # fmt: skip
     return Plan(
         "along_pixels" if along_pixels else "across_channels",
@@ -153,7 +165,7 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
         params,
         scratch=machine.line + staging.size + sums + machine.table(2 * math.prod(tile) + 8),
         packed=machine.line + machine.lines(packed),
-        chunks=chunks(panels),
+        chunks=chunks,
     )
 
 
@@ -178,10 +190,8 @@ def _filter_blocks(problem: Problem, machine: Machine, panel: int, wanted: int) 
 
 
 def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> Plan:
-    panel, groups = (
-        _panel(problem, machine, along_pixels),
-        _group_block(problem, machine, along_pixels),
-    )
+    panel = _panel(problem, machine, along_pixels)
+    groups = _group_block(problem, machine, along_pixels)
     wanted, all_panels = _wanted_chunks(cycles), ceil_div(problem.outputs, panel)
     inputs, panels = problem.inputs, all_panels
     if groups == 1:
@@ -192,13 +202,10 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     splits = ceil_div(wanted, blocks)
     channels = groups * min(panels * panel, problem.outputs)
     fewest = 16 * machine.lanes if along_pixels else 48
-    pixels = (
-        min(4096, machine.kilobytes(96) // channels)
-        if along_pixels
-        else 128
-        if problem.channels_last
-        else 256
-    )
+    if along_pixels:
+        pixels = min(4096, machine.kilobytes(96) // channels)
+    else:  # Each pixel keeps a line of dy in L1 and, if channels are last, one of x too.
+        pixels = 128 if problem.channels_last else 256
     pixels = max(min(pixels, math.prod(problem.positions) // splits), fewest)
     tile = shrink_tile(problem, pixels, fewest, machine.kilobytes(128) // (groups * inputs))
     tiles = tile_count(problem.positions, tile)
@@ -216,9 +223,9 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     size = machine.lines(problem.groups * all_panels * panel * problem.inputs * problem.taps)
     split_params, shared = _splits(splits, size, tiles, cycles // (tiles * blocks))
     params = (
-        _tiling(problem, tile), staging.params(), (panel, groups, panels), _phases(problem),
-        split_params, inputs, staging.tap_offsets(problem.phases[0]), pitch, errors,
-        _prefetches(problem, machine),
+        _tiling(problem, tile), staging.params(), Blocking(panel, groups, panels),
+        _phases(problem), split_params, inputs, staging.tap_offsets(problem.phases[0]), pitch,
+        errors, _prefetches(problem, machine),
     )  # fmt: skip
     tables = machine.table(2 * inputs * problem.taps + math.prod(tile))
     return Plan(
@@ -247,11 +254,8 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> Plan:
     block = min(channels, 256 if problem.channels_last and not large else 32)
     blocks, widest = channels // block, block + channels % block
     wanted = _wanted_chunks(cycles)
-    pixels = (
-        1024
-        if in_place
-        else machine.kilobytes(96) // (widest * math.prod(a.stride for a in problem.axes))
-    )
+    cells = widest * math.prod(axis.stride for axis in problem.axes)
+    pixels = 1024 if in_place else machine.kilobytes(96) // cells
     tile = fit_tile(problem.positions, min(pixels, math.prod(problem.positions) * blocks // wanted))
     tiles = tile_count(problem.positions, tile)
     source = target = 0

@@ -6,6 +6,9 @@
 
 namespace {
 
+// The register tile: some pixels, by a pair of vectors of channels.
+constexpr int kPixels = 4, kPair = 2 * L;
+
 struct Depthwise {
   Problem problem;
   Memory memory;
@@ -17,11 +20,7 @@ struct Depthwise {
 
   // Weights and their gradients lie as [tap][pitch].
   int64_t pitch() const { return round_up(problem.groups, kPair); }
-  static constexpr int kPair = 2 * L;
 };
-
-constexpr int kPair = Depthwise::kPair;
-constexpr int kPixels = 4;
 
 struct Tap { int64_t source, weight; };
 
@@ -132,7 +131,8 @@ Tap* list_taps(const Depthwise& plan, const Phase& phase, const Region& source, 
   int64_t weight = 0;
   for (int i = kD; i <= kW; ++i) {
     const Taps& t = phase.axis(i);
-    const int64_t size = source.box.size[i], start = at[i] * t.scale + t.shift - source.box.origin[i];
+    const int64_t size = source.box.size[i];
+    const int64_t start = at[i] * t.scale + t.shift - source.box.origin[i];
     const Span real = t.shift_step > 0 ? inside(start, t.shift_step, t.count, size)
                                        : inside(size - 1 - start, -t.shift_step, t.count, size);
     if (real.count == 0) return taps;
@@ -145,7 +145,8 @@ Tap* list_taps(const Depthwise& plan, const Phase& phase, const Region& source, 
   for (int64_t d = 0; d < count[kD]; ++d) {
     for (int64_t h = 0; h < count[kH]; ++h) {
       for (int64_t w = 0; w < count[kW]; ++w) {
-        *taps++ = {offset + dot({0, d, h, w}, source_step), weight + dot({0, d, h, w}, weight_step)};
+        const Index tap{0, d, h, w};
+        *taps++ = {offset + dot(tap, source_step), weight + dot(tap, weight_step)};
       }
     }
   }
@@ -221,7 +222,8 @@ void walk(const Depthwise& plan, const Tile& tile, const Region& source, const V
 // A box of a tensor for reading: the tensor itself if `scratch` is null, and otherwise a copy.
 Region open_box(const View<const T>& tensor, const Tile& box, A* scratch) {
   if (!scratch) {
-    return {box, {reinterpret_cast<A*>(const_cast<T*>(tensor.from(box.origin).data)), tensor.stride}};
+    T* const first = const_cast<T*>(tensor.from(box.origin).data);
+    return {box, {reinterpret_cast<A*>(first), tensor.stride}};
   }
   const View<A> copy{scratch, interleaved(box.size, box.size[kC])};
   if (box.size.pixels()) fetch(copy, tensor.from(box.origin), box.size);
@@ -258,8 +260,8 @@ void convolve(const Depthwise& plan, const Buffers& buffers) {
           {1, 1, 1, p.taps(), p.groups});
   }
   if (plan.memory.pack_only) return;
-  const int64_t blocks = p.groups / plan.block;
-  parallel_items(plan.tiling.count() * blocks, plan.splits.tile_cycles, [&](int64_t item, int worker) {
+  const int64_t blocks = p.groups / plan.block, chunks = plan.tiling.count() * blocks;
+  parallel_items(chunks, plan.splits.tile_cycles, [&](int64_t item, int worker) {
     const Chunk chunk(plan, buffers, item / blocks, item % blocks, worker);
     const auto& [origin, size] = chunk.box;
     const View<T> target = p.target(buffers);
@@ -286,7 +288,8 @@ void correlate(const Depthwise& plan, const Buffers& buffers) {
     A* const sums = reinterpret_cast<A*>(chunk.taps + round_up(taps, 4));
     clear(sums, taps * width);
     const Region errors = open_box(p.errors(buffers), chunk.box, chunk.target_scratch);
-    walk(plan, chunk.tile, chunk.source, errors.view, width, chunk.taps, Correlator{sums, channels});
+    walk(plan, chunk.tile, chunk.source, errors.view, width, chunk.taps,
+         Correlator{sums, channels});
     for (int64_t tap = 0; tap < taps; ++tap) {
       A* const total = partial + tap * pitch + chunk.box.origin[kC];
       for (int64_t c = 0; c < channels; c += L) {

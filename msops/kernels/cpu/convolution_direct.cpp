@@ -103,7 +103,7 @@ struct Chunk : Place {
   // Those of the block's first panel. The next panels follow at `panel_size`.
   const A* weights(const Direct& plan, int64_t group, Span steps) const {
     const int64_t width = plan.blocking.panel;
-    const int64_t panel = (block.groups.first + group) * plan.panels() + block.channels.first / width;
+    const int64_t panel = block.first_panel(group, plan.panels(), width);
     return packed + panel * plan.panel_size() + steps.first * width;
   }
 };
@@ -137,7 +137,7 @@ void sum_across_channels(const Direct& plan, const Chunk& chunk) {
   emit(chunk.target, box.origin, sums, box.size, chunk.epilogue);
 }
 
-// sums[row * pitch + at[j] + lane] = sum over k of weights[k][row] * windows[steps[k] + at[j] + lane]
+// sums[i * pitch + at[j] + lane] = sum over k of weights[k][i] * windows[steps[k] + at[j] + lane]
 template <int Rows, int Vectors>
 MSOPS_INLINE void multiply_planes(const A* windows, const int64_t* at, const int64_t* steps,
                                   int64_t step_count, const A* weights, A* sums_out, int64_t pitch,

@@ -23,6 +23,12 @@ struct Filter {
   int64_t panels() const { return ceil_div(problem.outputs, blocking.panel); }
   int64_t cells() const { return problem.inputs * problem.taps(); }  // In one filter.
   int64_t panel_size() const { return cells() * blocking.panel; }
+
+  // After the staged tile, a worker's scratch has the size of its box of dy, that box, and tables.
+  A* errors_in(A* scratch) const { return scratch + kHeldSize + staging.size + kLine; }
+  Index& errors_held(A* scratch) const {
+    return *reinterpret_cast<Index*>(errors_in(scratch) - kLine);
+  }
 };
 
 // One tile's part in a block of a partial sum, which lies as [group][panel][cell][channel].
@@ -45,8 +51,7 @@ struct Chunk {
     const int64_t width = plan.blocking.panel, count = block.channels.count;
     for (int64_t group = 0; group < block.groups.count; ++group) {
       const A* first = windows + group * plan.problem.inputs * plan.staging.advance[kC];
-      const int64_t panel = (block.groups.first + group) * plan.panels() + block.channels.first / width;
-      A* sums = partial + panel * plan.panel_size();
+      A* sums = partial + block.first_panel(group, plan.panels(), width) * plan.panel_size();
       for (int64_t c = 0; c < count; c += width, sums += plan.panel_size()) {
         body(first, group * count + c, min(width, count - c), sums);
       }
@@ -98,13 +103,13 @@ MSOPS_NOINLINE void dot_planes(const Chunk& chunk, const A* windows, const A* er
 // The errors lie as the staged pixels do, with zeros in the gaps.
 void sum_along_pixels(const Filter& plan, const Chunk& chunk) {
   View<A> errors{chunk.errors, plan.staging.advance};
-  errors.stride[kC] = plan.errors_pitch;
+  const int64_t pitch = errors.stride[kC] = plan.errors_pitch;
   fetch(errors, chunk.dy, chunk.tile.size);
   const int64_t vectors = list_vectors(chunk.pixels, chunk.tile.size, errors.stride);
   const auto dot = with_constant<kVectorRegisters / 16 + 2>(
       plan.blocking.panel, [](auto rows) { return &dot_planes<decltype(rows)::value>; });
   chunk.each_panel(plan, [&](const A* windows, int64_t channel, int64_t, A* sums) {
-    dot(chunk, windows, errors.data + channel * plan.errors_pitch, plan.errors_pitch, vectors, sums);
+    dot(chunk, windows, errors.data + channel * pitch, pitch, vectors, sums);
   });
 }
 
@@ -137,7 +142,8 @@ void write_filters(const Filter& plan, const Buffers& buffers, const A* total) {
   if (alarm.raised()) recompute_nans(p, buffers);
 }
 
-int correlate(const Filter& plan, const Buffers& buffers, void (*sum)(const Filter&, const Chunk&)) {
+int correlate(const Filter& plan, const Buffers& buffers,
+              void (*sum)(const Filter&, const Chunk&)) {
   const Problem& p = plan.problem;
   const Blocking& blocking = plan.blocking;
   const int64_t panel_blocks = ceil_div(plan.panels(), blocking.panels);
@@ -145,7 +151,7 @@ int correlate(const Filter& plan, const Buffers& buffers, void (*sum)(const Filt
   const int64_t x_blocks = ceil_div(p.groups, blocking.groups) * input_blocks;
   forget_tiles(plan.memory, buffers);
   for (int64_t worker = 0; worker < plan.memory.workers; ++worker) {
-    *reinterpret_cast<Index*>(plan.memory.scratch(buffers, worker) + kHeldSize + plan.staging.size) = {};
+    plan.errors_held(plan.memory.scratch(buffers, worker)) = {};
   }
   const auto add_tile = [&](int64_t index, int64_t tile_index, A* partial, bool add, int worker) {
     Block block;
@@ -157,7 +163,8 @@ int correlate(const Filter& plan, const Buffers& buffers, void (*sum)(const Filt
     const Span sources = Block{block.groups, inputs}.span(p.inputs);
     A* const scratch = plan.memory.scratch(buffers, worker);
     Tile tile = plan.tiling[tile_index];
-    const A* windows = stage(plan.staging, p.source(buffers), p.x_size(), tile, sources, key, scratch);
+    const A* windows =
+        stage(plan.staging, p.source(buffers), p.x_size(), tile, sources, key, scratch);
     tile = tile.with(block.span(p.outputs));
 
     Upcoming upcoming(tile.size.pixels() * p.taps() * inputs.count * tile.size[kC] / L);
@@ -169,8 +176,8 @@ int correlate(const Filter& plan, const Buffers& buffers, void (*sum)(const Filt
     }
 
     // What a box of errors leaves untouched must be zero, so one of another size starts afresh.
-    Index& held_size = *reinterpret_cast<Index*>(scratch + kHeldSize + plan.staging.size);
-    A* const errors = scratch + kHeldSize + plan.staging.size + kLine;
+    Index& held_size = plan.errors_held(scratch);
+    A* const errors = plan.errors_in(scratch);
     if (__builtin_memcmp(&held_size, &tile.size, sizeof(Index))) clear(errors, plan.errors_size);
     held_size = tile.size;
 

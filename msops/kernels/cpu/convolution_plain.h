@@ -8,32 +8,39 @@
 
 namespace {
 
-// The input pixel under a tap of an output, or the output that has an input pixel under it.
+// The input pixel under a tap of an output, or the output that has an input pixel under that tap.
+// Negative if there is none.
 inline int64_t partner(const Axis& axis, int64_t position, int64_t tap, bool backward) {
   const int64_t shift = tap * axis.dilation - axis.start;
-  if (backward && (position - shift) % axis.stride) return -1;
-  const int64_t other = backward ? (position - shift) / axis.stride : position * axis.stride + shift;
-  return other < (backward ? axis.output : axis.input) ? other : -1;
+  if (!backward) {
+    const int64_t input = position * axis.stride + shift;
+    return input < axis.input ? input : -1;
+  }
+  const int64_t output = (position - shift) / axis.stride;
+  return output * axis.stride == position - shift && output < axis.output ? output : -1;
 }
 
-inline double plain_window(const Problem& p, const Buffers& buffers, const Index& at) {
-  const int64_t group = at[kC] / p.target_channels(), channels = p.source_channels();
-  const auto source = p.source(buffers), filters = p.filters(buffers.input<T>(1), group);
+// The part of a target cell's sum that the taps along this axis, and along the later ones, give.
+inline double sum_window(const Problem& p, const Index& at, int axis, const View<const T>& source,
+                         const View<const T>& filter) {
+  const int64_t count = axis == kC ? p.source_channels() : p.axis(axis).kernel;
   double sum = 0;
-  for (int64_t next = 0; next < p.taps() && sum == sum; ++next) {
-    Index pixel{at[kN], 0, 0, 0, group * channels}, tap{0, 0, 0, 0, at[kC] % p.target_channels()};
-    int64_t rest = next;
-    for (int axis = kW; axis >= kD; --axis) {
-      tap[axis] = take_digit(rest, p.axis(axis).kernel);
-      pixel[axis] = partner(p.axis(axis), at[axis], tap[axis], p.backward());
-    }
-    if (min(pixel[kD], min(pixel[kH], pixel[kW])) < 0) continue;
-    const T *x = source.from(pixel).data, *w = filters.from(tap).data;
-    for (int64_t c = 0; c < channels && sum == sum; ++c) {
-      sum += double(A(x[c * source.stride[kC]])) * A(w[c * filters.stride[kN]]);
+  for (int64_t i = 0; i < count && sum == sum; ++i) {
+    if (axis == kC) {
+      sum += double(A(source.data[i * source.stride[kC]])) * A(filter.data[i * filter.stride[kN]]);
+    } else if (const int64_t cell = partner(p.axis(axis), at[axis], i, p.backward()); cell >= 0) {
+      sum += sum_window(p, at, axis + 1, {source.data + cell * source.stride[axis], source.stride},
+                        {filter.data + i * filter.stride[axis], filter.stride});
     }
   }
   return sum;
+}
+
+inline double plain_window(const Problem& p, const Buffers& buffers, const Index& at) {
+  const int64_t group = at[kC] / p.target_channels(), channel = at[kC] % p.target_channels();
+  return sum_window(p, at, kD,
+                    p.source(buffers).from({at[kN], 0, 0, 0, group * p.source_channels()}),
+                    p.filters(buffers.input<T>(1), group).from({0, 0, 0, 0, channel}));
 }
 
 inline double plain_filter_cell(const Problem& p, const Buffers& buffers, const Index& at) {

@@ -108,7 +108,8 @@ struct Job {
     origin[kC] += group * (size[kC] / plan.problem.groups);
     View<E> view = tensor.from(origin);
     view.stride[kH] *= down, view.stride[kW] *= across;
-    return {view, {1, 1, rows.count, columns.count, strip.channels.count}, rows.first, columns.first};
+    const Index box{1, 1, rows.count, columns.count, strip.channels.count};
+    return {view, box, rows.first, columns.first};
   }
 
   Clipped<const T> source(const Strip& strip, int64_t depth_tap) const {
@@ -198,7 +199,9 @@ MSOPS_NOINLINE void write_target(const Job& job, Span tiles, Span channels, cons
         A* const pixels = cells + 4 * tile * kStripChannels + c;
         const Points first = points.from(strip.tiles.first + tile, strip.origin[kC] + c);
         transform<OutputStep>(
-            [&](int row, int column) MSOPS_INLINE_LAMBDA { return load(first.at(6 * row + column)); },
+            [&](int row, int column) MSOPS_INLINE_LAMBDA {
+              return load(first.at(6 * row + column));
+            },
             [&](int row, int column, V v) MSOPS_INLINE_LAMBDA {
               store(pixels + row * kStripRow + column * kStripChannels, marked(v, spoiled));
             });
@@ -206,9 +209,10 @@ MSOPS_NOINLINE void write_target(const Job& job, Span tiles, Span channels, cons
     }
     if (any(spoiled)) alarm.raise();
     const Clipped<T> real = job.target(strip);
-    const Epilogue epilogue = p.epilogue(job.buffers).from(
-        real.view.data - job.buffers.output<T>(0), job.group * p.target_channels() + strip.origin[kC]);
-    emit(real.view, {}, {cells, kStripStride}, real.size, epilogue);
+    const int64_t offset = real.view.data - job.buffers.output<T>(0);
+    const int64_t channel = job.group * p.target_channels() + strip.origin[kC];
+    emit(real.view, {}, {cells, kStripStride}, real.size,
+         p.epilogue(job.buffers).from(offset, channel));
   });
 }
 
@@ -280,7 +284,7 @@ void read_filters(const Job& job, A* packed) {
   });
 }
 
-void write_filters(const Job& job, const A* sums, Alarm& alarm) {
+void write_filters(const Job& job, const A* sums, bool add, Alarm& alarm) {
   const Winograd& plan = job.plan;
   parallel_items(FilterPiece::count(plan), FilterPiece::kCycles, [&](int64_t index, int worker) {
     const FilterPiece piece(plan, index);
@@ -288,6 +292,8 @@ void write_filters(const Job& job, const A* sums, Alarm& alarm) {
     const int64_t step = piece.tap * plan.depth_pitch + piece.sources.first;
     const int64_t pitch = plan.filter_pitch;
     const A* const first = sums + plan.filter_at(0, piece.targets.first, step);
+    const View<T> gradient = piece.of(job, job.buffers.output<T>(0));
+    if (add) fetch({strip, piece.stride}, gradient, piece.size);
     Mask<V> spoiled{};
     for (int64_t c = 0; c < piece.sources.count; ++c) {
       for (int64_t lane = 0; lane < piece.targets.count; lane += L) {
@@ -297,12 +303,13 @@ void write_filters(const Job& job, const A* sums, Alarm& alarm) {
               return load(first + (6 * row + column) * pitch + c * kPanel + lane);
             },
             [&](int row, int column, V v) MSOPS_INLINE_LAMBDA {
-              store(filter + (3 * row + column) * piece.cell_step, marked(v, spoiled));
+              A* const cell = filter + (3 * row + column) * piece.cell_step;
+              store(cell, marked(add ? v + load(cell) : v, spoiled));
             });
       }
     }
     if (any(spoiled)) alarm.raise();
-    emit(piece.of(job, job.buffers.output<T>(0)), {}, {strip, piece.stride}, piece.size);
+    emit(gradient, {}, {strip, piece.stride}, piece.size);
   });
 }
 

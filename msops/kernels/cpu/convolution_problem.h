@@ -73,11 +73,16 @@ struct Memory {
     return buffers.workspace<A>() + worker * scratch_size;
   }
   A* shared(const Buffers& buffers) const { return scratch(buffers, workers); }
-  A* packed(const Buffers& buffers) const { return frozen ? frozen : shared(buffers) + shared_size; }
+  A* packed(const Buffers& buffers) const {
+    return frozen ? frozen : shared(buffers) + shared_size;
+  }
   bool must_pack() const { return !frozen || pack_only; }
 };
 
 constexpr int64_t kLine = 64 / sizeof(A);
+
+// The terms that a filter gradient adds in a row. More are summed in rounds, for accuracy.
+constexpr int64_t kInARound = 64;
 
 // Raised by any thread that meets a value that is not finite.
 class Alarm {

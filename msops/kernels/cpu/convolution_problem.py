@@ -146,14 +146,17 @@ class Problem:
         return (self.which, self.channels_last, sizes, self.axes, steps)
 
 
-def _simplify(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+def _simplify(axes: Sequence[Axis], backward: bool) -> tuple[Axis, ...]:
     """Three axes, with unit ones in front and neighbouring pointwise ones joined."""
+    # Any stride describes an axis with one window. A long one gives each cell of dx a phase of its
+    # own, with just the tap that reaches it.
+    spread = backward and math.prod(a.input for a in axes if a.output == 1) <= 256
     kept: list[Axis] = []
     for axis in axes:
         if axis.kernel == 1:
             axis = axis._replace(dilation=1)
         if axis.output == 1:
-            axis = axis._replace(stride=1) if axis.extent >= axis.input + axis.start else axis
+            axis = axis._replace(stride=axis.input if spread else 1)
         if kept and all(a == Axis(a.input, a.input) for a in (kept[-1], axis)):
             size = kept.pop().input * axis.input
             axis = Axis(size, size)
@@ -175,6 +178,6 @@ def problem_of(op: OpSpec, inputs: Specs) -> Problem:
         conv.groups,
         window.channels // conv.groups,
         conv.out_channels // conv.groups,
-        _simplify(window.axes),
+        _simplify(window.axes, which == Pass.INPUT_GRAD),
         op.attrs["epilogue"] if which == Pass.FORWARD else (),
     )

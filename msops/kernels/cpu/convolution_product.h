@@ -161,7 +161,8 @@ inline void multiply(const Product& p) {
   const auto short_tile = tile_function(rows, vectors);
   const auto tall_tile = tile_function(rows + 1, vectors);
   const int64_t block = steps_per_block(p.step_count, kMostSteps);
-  const int64_t pace = min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64 / kStepsAtOnce);
+  const int64_t pace =
+      min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64 / kStepsAtOnce);
   uintptr_t ahead = p.ahead.bytes ? p.ahead.address : reinterpret_cast<uintptr_t>(&p);
   int64_t first = 0;
   do {

@@ -6,9 +6,6 @@
 
 namespace {
 
-// Tiles that one partial sum takes in a row. More are summed in rounds, for accuracy.
-constexpr int64_t kTilesInARow = 64;
-
 struct Splits {
   int64_t count, size;  // The shared memory holds their sums, then the total if there are rounds.
   int64_t tile_cycles;  // What one tile costs one block.
@@ -18,11 +15,12 @@ struct Splits {
 // The blocks must together write every element of a partial sum.
 template <class Body>
 const A* sum_tiles(const Splits& splits, int64_t blocks, int64_t tiles, A* partials, Body body) {
-  const int64_t round = splits.count * kTilesInARow, size = splits.size;
+  const int64_t round = splits.count * kInARound, size = splits.size;
   A* const total = tiles > round ? partials + splits.count * size : partials;
   for (int64_t done = 0; done < tiles; done += round) {
     const int64_t count = min(round, tiles - done), parts = min(splits.count, count);
-    parallel_items(parts * blocks, splits.tile_cycles * (count / parts), [&](int64_t item, int worker) {
+    const int64_t cycles = splits.tile_cycles * (count / parts);
+    parallel_items(parts * blocks, cycles, [&](int64_t item, int worker) {
       const int64_t part = item / blocks, first = done + count * part / parts;
       for (int64_t tile = first; tile < done + count * (part + 1) / parts; ++tile) {
         body(item % blocks, tile, partials + part * size, tile > first, worker);

@@ -212,6 +212,9 @@ struct Blocking {
 
 struct Block {
   Span groups, channels;  // The channels are those of each group. Several groups have them all.
+  int64_t first_panel(int64_t group, int64_t panels, int64_t width) const {
+    return (groups.first + group) * panels + channels.first / width;
+  }
   Span span(int64_t per_group) const {
     return {groups.first * per_group + channels.first, groups.count * channels.count};
   }

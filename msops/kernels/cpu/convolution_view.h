@@ -62,9 +62,11 @@ struct Epilogue {
 
   // The lanes run across channels, or else all lie in `channel`.
   MSOPS_INLINE V apply(V sum, int64_t offset, int64_t channel, bool across, int64_t lanes) const {
-    if (bias && !across) sum += A(bias[channel]);
-    if (bias && across) sum += lanes == L ? load(bias + channel) : load_first(bias + channel, lanes);
-    if (residual) sum += lanes == L ? load(residual + offset) : load_first(residual + offset, lanes);
+    const auto read = [=](const T* p) MSOPS_INLINE_LAMBDA {
+      return lanes == L ? load(p) : load_first(p, lanes);
+    };
+    if (bias) sum += across ? read(bias + channel) : splat<V>(A(bias[channel]));
+    if (residual) sum += read(residual + offset);
     return relu ? max(V{}, sum) : sum;
   }
 
@@ -120,7 +122,7 @@ struct Nest {
   }
 };
 
-// Rows that are contiguous on both sides. Only one with an epilogue may be copied onto itself.
+// Rows that are contiguous on both sides. The target may be the source, to apply an epilogue.
 template <class To, class From, class Finish>
 MSOPS_NOINLINE void copy_rows(To* target, const From* source, const Nest& nest, Finish finish) {
   const int64_t count = nest.loops[4].count;
@@ -187,7 +189,9 @@ MSOPS_INLINE void copy_square(To* target, const From* source, int64_t to, int64_
     for (int i = 0; i < L; ++i) rows[i] = load(source + i * read.from);
   } else {
     MSOPS_UNROLL
-    for (int i = 0; i < L; ++i) rows[i] = i < height ? load_first(source + i * read.from, width) : V{};
+    for (int i = 0; i < L; ++i) {
+      rows[i] = i < height ? load_first(source + i * read.from, width) : V{};
+    }
   }
   transpose(rows);
   if (height == L && width == L && finish.empty()) {
@@ -235,7 +239,8 @@ MSOPS_NOINLINE void copy_box(const View<To>& target, const View<const From>& sou
                              const Index& size, const Finish& finish) {
   if (size.pixels() <= 0 || size[kC] <= 0) return;
   const auto loop = [&](int axis) {
-    return Loop{size[axis], target.stride[axis], source.stride[axis], axis == kC && !finish.empty()};
+    const bool channel = axis == kC && !finish.empty();
+    return Loop{size[axis], target.stride[axis], source.stride[axis], channel};
   };
   const bool to_interleaved = size[kC] > 1 && target.stride[kC] == 1;
   const bool from_interleaved = size[kC] > 1 && source.stride[kC] == 1;

@@ -57,8 +57,8 @@ struct Pieces {
   template <class Step, class... Rest>
   void run(Step step, const Job& job, int64_t index, Rest&... rest) const {
     const Span tiles = block_of(index / blocks(), length, batch.count);
-    step(job, {batch.first + tiles.first, tiles.count},
-         block_of(index % blocks(), kStripChannels, channels), points.from(tiles.first, 0), rest...);
+    const Span part = block_of(index % blocks(), kStripChannels, channels);
+    step(job, {batch.first + tiles.first, tiles.count}, part, points.from(tiles.first, 0), rest...);
   }
 };
 
@@ -97,11 +97,14 @@ void convolve_together(const Job& job, const A* packed, Alarm& alarm) {
       multiply_point(job.plan, packed, point, tiles, channels, sources.points, targets.points,
                      upcoming);
     });
-    parallel_items(targets.count(), targets.cycles(),
-                   [&](int64_t i, int worker) { targets.run(write_target, job, i, worker, alarm); });
+    parallel_items(targets.count(), targets.cycles(), [&](int64_t i, int worker) {
+      targets.run(write_target, job, i, worker, alarm);
+    });
   });
 }
 
+// Each round's sums are added to the gradient itself. Half types must round once, and are too
+// coarse to show any drift, so they take a single round.
 void correlate(const Job& job, A* sums, Alarm& alarm) {
   const Winograd& plan = job.plan;
   each_batch(job, [&](const Pieces& sources, const Pieces& errors) {
@@ -109,17 +112,21 @@ void correlate(const Job& job, A* sums, Alarm& alarm) {
       if (i < sources.count()) return sources.run(read_source, job, i, worker);
       errors.run(read_errors, job, i - sources.count(), worker);
     });
+    const int64_t index = sources.batch.first / plan.batch;
+    const int64_t round = is_half<T> ? plan.tiles : kInARound, turn = index % round;
     parallel_points(plan, plan.steps(),
                     [&](int64_t point, Span steps, Span channels, Upcoming& upcoming) {
       for (int64_t c = channels.first; c < channels.end(); c += kPanel) {
         multiply({sources.points.at(point), plan.rows_of_a + steps.first, plan.steps_of_a,
                   steps.count, sources.batch.count, errors.points.at(point) + c, plan.target.tile,
                   min(kPanel, channels.end() - c), sums + plan.filter_at(point, c),
-                  plan.rows_of_c + steps.first, sources.batch.first > 0, {}, upcoming});
+                  plan.rows_of_c + steps.first, turn > 0, {}, upcoming});
       }
     });
+    if (turn + 1 == round || sources.batch.end() == plan.tiles) {
+      write_filters(job, sums, index >= round, alarm);
+    }
   });
-  write_filters(job, sums, alarm);
 }
 
 }  // namespace

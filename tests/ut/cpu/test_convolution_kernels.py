@@ -192,6 +192,22 @@ def test_long_filter_gradient_does_not_drift(monkeypatch, algorithm, channels):
     np.testing.assert_allclose(mean, 0.1, rtol=0, atol=1e-6)
 
 
+def test_winograd_filter_gradient_in_several_rounds(force):
+    force("winograd")
+    case = Case((150 * 144, 32, 3, 3), (32, 32, 3, 3))  # One tile to an image, 144 to a batch.
+    dy, x = case.inputs("filter_grad")
+    got = launch(*prepare(case, "filter_grad", "first", [dy, x]))
+    expected = dy.reshape(-1, 32).T.astype(np.float64) @ x.reshape(len(x), -1)
+    assert_close(got, expected.reshape(case.weight))
+
+
+def test_input_gradient_with_too_many_phases_is_computed_plainly():
+    case = Case((1, 2, 150, 140), (4, 1, 3, 2), strides=70, pads=1)
+    inputs = case.inputs("input_grad")
+    assert prepare(case, "input_grad", "first", inputs)[0].variant == "plain"
+    check(case, "input_grad", inputs)
+
+
 @both_layouts
 @pytest.mark.parametrize("which", PASSES[:2])
 @each_of(ONE_EACH)
