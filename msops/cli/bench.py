@@ -22,7 +22,7 @@ from msops.kernels.registry import find_kernel
 from msops.testing.case import Case, to_arrays
 from msops.testing.compare import require_close
 from msops.testing.report import Failure
-from msops.testing.sample import samples_of
+from msops.testing.sample import samples_for
 
 _SECONDS = 0.3  # For each figure.
 _COPY_BYTES = 1 << 28  # Past the last cache of most machines.
@@ -118,7 +118,7 @@ def _bench(case: Case) -> None:
 
 def run(options: argparse.Namespace) -> int:
     for kind in find_operators(options.target):
-        cases = [Case.of(sample) for sample in samples_of(kind.__name__) if sample.raises is None]
+        cases = [Case.of(sample) for sample in samples_for(kind) if sample.raises is None]
         if not cases:
             raise ValueError(f"'{kind.__name__}' has no sample to time. See register_samples.")
         largest = max(cases, key=lambda case: sum(s.size for s in case.inputs + case.outputs))

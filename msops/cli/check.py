@@ -93,7 +93,8 @@ def _in_a_child(kind: type[Primitive], backends: Sequence[str]) -> Iterator[Resu
         cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
         text = (
             f"The process died ({cause}), and the later checks did not run. In a C++ kernel, look "
-            "for a read or write out of bounds, or a division by zero."
+            "for an access out of bounds, a division by zero, or a tuple given to `bind` whose "
+            "order or types are not those of the struct."
         )
         yield Result(kind.__name__, check, backend, "failed", text)
 

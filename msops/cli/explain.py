@@ -15,7 +15,8 @@ from msops.cli.targets import find_operators, import_named, import_path
 from msops.common.dtype import as_dtype
 from msops.common.validator import Validator
 from msops.kernels.backend import BACKENDS
-from msops.testing.sample import samples_of
+from msops.ops.primitive import Primitive
+from msops.testing.sample import samples_for
 
 _TENSOR = re.compile(r"([a-z]\w*)\[([\d?, x]*)\]|()((?:\d+|\?)(?:x(?:\d+|\?))+)")
 
@@ -71,7 +72,8 @@ def run(options: argparse.Namespace) -> int:
     args = [_parse(value) for name, _, value in pairs if not name]
     kwargs = {name: _parse(value) for name, _, value in pairs if name}
     if isinstance(function, type):
-        samples = [] if pairs else [s for s in samples_of(function.__name__) if s.raises is None]
+        has_samples = not pairs and issubclass(function, Primitive)
+        samples = [s for s in samples_for(function) if s.raises is None] if has_samples else []
         function, args = (
             (samples[0].op, list(samples[0].args)) if samples else (function(**kwargs), args)
         )

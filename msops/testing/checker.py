@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import os
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from msops.common import context
@@ -13,6 +15,7 @@ from msops.common.errors import BackendError, CompileError, is_in_package
 from msops.common.registry import load_plugins
 from msops.common.validator import Validator
 from msops.kernels.backend import BACKENDS
+from msops.kernels.gpu.errors import KernelFault, LaunchError
 from msops.ops.primitive import Primitive
 from msops.testing import (
     docstring_checks,
@@ -22,8 +25,10 @@ from msops.testing import (
     mode_checks,
 )
 from msops.testing.report import Failure, Report, Result, Skip
-from msops.testing.sample import Sample, primitives, samples_of
-from msops.testing.subject import Subject
+from msops.testing.sample import Sample, primitives, samples_for
+from msops.testing.subject import Subject, is_refusal
+
+_SAY_WHERE = (CompileError, KernelFault, LaunchError)
 
 # Checks that come after "kernel" on a back end, and are made only if that passed.
 _ON_EACH_BACKEND: dict[str, Callable[[Subject, str], None]] = {
@@ -31,6 +36,7 @@ _ON_EACH_BACKEND: dict[str, Callable[[Subject, str], None]] = {
     "resize": kernel_checks.check_resize,
     "empty inputs": kernel_checks.check_empty_inputs,
     "strided inputs": kernel_checks.check_strided_inputs,
+    "large input": kernel_checks.check_large_input,
     "repeatability": kernel_checks.check_repeatability,
     "graph mode": mode_checks.check_graph_mode,
     "dynamic shapes": mode_checks.check_dynamic_shapes,
@@ -60,11 +66,21 @@ def find_primitive(operator: Any) -> type[Primitive]:
 def _explain(error: Exception) -> str:
     if isinstance(error, Failure):
         return str(error)
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, AttributeError) and isinstance(error.obj, Primitive):
+        text += "" if "attrs" in vars(error.obj) else ". Its __init__ needs @prim_attr_register."
     frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not is_in_package(f.filename) and "-packages" not in f.filename]
-    place = (own or frames)[-1]
-    where = "" if isinstance(error, CompileError) else f"\nAt {place.filename}:{place.lineno}."
-    return f"{type(error).__name__}: {error}{where}"
+    places = [frame for frame in frames if _is_the_authors(frame.filename)]
+    if not places and not is_refusal(error) and not isinstance(error, _SAY_WHERE):
+        places = [frame for frame in frames if is_in_package(frame.filename)]
+    return f"{text}\nAt {places[-1].filename}:{places[-1].lineno}." if places else text
+
+
+def _is_the_authors(file: str) -> bool:
+    is_library = (
+        os.path.dirname(file) == os.path.dirname(os.__file__) or "numpy" in Path(file).parts
+    )
+    return not is_library and not is_in_package(file) and not file.startswith("<")
 
 
 def run_checks(
@@ -77,7 +93,7 @@ def run_checks(
     """Yields each Result as it is found, and calls `on_start(check, backend)` before each."""
     name = kind.__name__
     try:
-        subject = Subject(kind, samples_of(name) if samples is None else samples, dtypes)
+        subject = Subject(kind, samples_for(kind) if samples is None else samples, dtypes)
     except Exception as error:
         yield Result(name, "samples", "", "failed", _explain(error))
         return
@@ -112,6 +128,8 @@ def run_checks(
     yield (values := attempt("expected values", inference_checks.check_expected_values, "", *base))
     base.append(values)
     yield attempt("bad inputs", inference_checks.check_bad_inputs, "", inference)
+    if all(result.status != "failed" for result in base):
+        kernel_checks.compile_ahead(subject, backends)
     kernels = []
     for backend in dict.fromkeys(["reference", *backends]):
         kernel = reference
@@ -119,7 +137,8 @@ def run_checks(
             yield (kernel := attempt("kernel", kernel_checks.check_kernel, backend, *base))
         kernels.append(kernel)
         for check, run in _ON_EACH_BACKEND.items():
-            yield attempt(check, run, backend, *base, kernel)
+            if (check, backend) != ("large input", "reference"):
+                yield attempt(check, run, backend, *base, kernel)
         if backend == "cuda-sim":
             yield attempt("NVRTC", kernel_checks.check_nvrtc, backend, *base, kernel)
     yield (traces := attempt("bprop traces", gradient_checks.check_bprop_traces, "", *base))
@@ -141,7 +160,8 @@ def check_op(
 
     Args:
         operator: A Primitive, its class or its name.
-        samples: Calls to start from. By default, those given to `register_samples`.
+        samples: Calls to start from. By default, those given to `register_samples`, or else the
+            calls in the docstring's examples.
         backends: The back ends to check. "reference" is always among them.
         dtypes: The dtypes to run the kernels in. By default, all that they are registered for.
         raise_on_failure: Raise AssertionError, with the report as its text, if a check fails.

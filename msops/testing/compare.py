@@ -44,6 +44,8 @@ def require_close(
     fault: str,
     authority: str,
     least_tolerance: float = 0,
+    *,
+    blame_layout: bool = True,
 ) -> None:
     """Raises a Failure that starts with `fault` unless the outputs agree with the `authority`."""
     if len(actual) != len(wanted):
@@ -64,7 +66,7 @@ def require_close(
             f"{wrong.sum()} of the {y.size} {y.dtype.name} values of output {index} differ; at "
             f"{list(at)} it is {y[at].item()!r} where {authority} gives {truth[at].item()!r}"
         )
-        if order := _permutation(y, truth, tolerance):
+        if blame_layout and (order := _permutation(y, truth, tolerance)):
             raise Failure(
                 f"{fault}: the values are right, but the output's layout is not the declared "
                 f"one. Its axes are written in the order {order} ({example})."

@@ -5,10 +5,10 @@ from __future__ import annotations
 import doctest
 import inspect
 import re
-import sys
 
 from msops.ops.primitive import Primitive
 from msops.testing.report import Failure, Skip
+from msops.testing.sample import examples_of
 from msops.testing.subject import Subject
 
 SECTIONS = ("Args", "Inputs", "Outputs", "Raises", "Supported Platforms", "Examples")
@@ -22,6 +22,8 @@ def sections(docstring: str) -> dict[str, str]:
 
 def check_docstring(subject: Subject) -> None:
     """It has a purpose, a formula and every section in order, and describes each argument."""
+    if escape := re.search(r"[\a\b\f\r\v][a-z]+|(?<![\n\t])\t[a-z]+", subject.kind.__doc__ or ""):
+        raise Failure(f'Python reads {escape[0]!r} as an escape. Start the docstring with r""".')
     found = sections(subject.kind.__doc__ or "")
     has_init = subject.kind.__init__ is not Primitive.__init__
     parameters = inspect.signature(subject.kind).parameters.values() if has_init else ()
@@ -42,9 +44,7 @@ def check_docstring(subject: Subject) -> None:
 
 
 def check_examples(subject: Subject) -> None:
-    kind = subject.kind
-    scope = dict(vars(sys.modules[kind.__module__]))
-    test = doctest.DocTestParser().get_doctest(kind.__doc__ or "", scope, kind.__name__, None, None)
+    test = examples_of(subject.kind)
     if not test.examples:
         raise Skip("the docstring has no example")
     runner = doctest.DocTestRunner(

@@ -73,6 +73,10 @@ def _run_gradient(case: Case, function: Callable[..., Any]) -> list[HostArray]:
     except TypeError as error:
         if "must return Tensors" in str(error):
             raise Failure(_LEAVES_OPERATORS.format(error)) from error
+        if getattr(bprops.find(case.bound[0].name), "__qualname__", "") + "() " in str(error):
+            raise Failure(
+                f"The bprop must take (op, each input, out, dout, *, needs), but {error}."
+            ) from error
         raise
 
 

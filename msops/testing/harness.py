@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +27,10 @@ _ABOUT_SHAPES = re.compile(r"broadcast|shape|out of bounds for axis|dimension")
 
 class WrongShape(Failure):
     """The kernel and InferShape disagree."""
+
+
+class WrongKernelShape(Failure):
+    """They disagree, and the expected value sides with InferShape."""
 
 
 class _Guarded:
@@ -89,9 +94,14 @@ def _shape_failure(case: Case, error: Exception) -> Failure:
     match = re.search(r"from shape \(([\d,]+)\)", str(error))
     computed = tuple(map(int, re.findall(r"\d+", match[1]))) if match else ()
     if case.expected and any(sorted(computed) == sorted(shape) for shape in declared):
-        return Failure(
+        return WrongKernelShape(
             f"The output's layout is not the declared one: the kernel computes shape {computed} "
             f"where InferShape and the expected value agree on {declared[0]}."
+        )
+    if case.expected:
+        return WrongKernelShape(
+            f"InferShape and the expected value agree on {declared[0]}, but the kernel computes "
+            f"another shape: {error}"
         )
     given = ", ".join(str(spec) for spec in case.inputs)
     return WrongShape(
@@ -113,18 +123,21 @@ def _refuse_handing_back(first: _Launch, second: _Launch) -> None:
         raise Failure(f"The kernel returns an array, or puts one in `outputs`. {advice}")
 
 
-def _refuse_unwritten(launches: Sequence[_Launch], results: Arrays) -> None:
+def _refuse_unwritten(launches: Sequence[_Launch], results: Arrays, is_numpy: bool) -> None:
     for index, y in enumerate(results):
-        untouched = np.ones(y.size, bool)
-        for launch, poison in zip(launches, _POISONS, strict=True):
-            items = launch.guarded[index].inside()[: y.nbytes].reshape(y.size, y.itemsize)
-            untouched &= (items == poison).all(axis=1)
-        if untouched.any():
+        first, second = (
+            launch.guarded[index].inside()[: y.nbytes].reshape(y.size, y.itemsize)
+            for launch in launches
+        )
+        untouched = ((first == _POISONS[0]) & (second == _POISONS[1])).all(axis=1)
+        # Adding 0 to the poison leaves it too, but then the other values differ as well.
+        if untouched.any() and (first == second)[~untouched].all():
             at = list(map(int, np.unravel_index(untouched.argmax(), y.shape)))
+            advice = " In NumPy, write `y[...] = result`, not `y = result`." * is_numpy
             raise Failure(
                 f"The kernel leaves {untouched.sum()} of the {y.size} values of output {index} "
                 f"unwritten, the first at {at}. Outputs arrive uninitialised, with the shape that "
-                f"InferShape gives, {y.shape}."
+                f"InferShape gives, {y.shape}.{advice if untouched.all() else ''}"
             )
 
 
@@ -132,6 +145,10 @@ def launch_watched(case: Case, prepared: Prepared, kernel: KernelMod) -> list[Ho
     """The kernel's outputs, once two launches have shown that it treats its buffers properly."""
     if prepared.is_empty:
         return [np.empty(spec.shape, spec.dtype.numpy) for spec in prepared.buffers]
+    try:
+        inspect.signature(kernel.launch).bind("inputs", "workspace", "outputs")
+    except TypeError:
+        raise Failure("The kernel's launch must take (self, inputs, workspace, outputs).") from None
     first = _Launch(case, prepared, kernel, _POISONS[0])
     earlier = [guarded.inside().copy() for guarded in first.guarded]
     for buffer in first.guarded:
@@ -150,7 +167,7 @@ def launch_watched(case: Case, prepared: Prepared, kernel: KernelMod) -> list[Ho
         return [to_host(buffer).copy() for buffer in buffers]
 
     outputs = results(first)
-    _refuse_unwritten((first, second), outputs)
+    _refuse_unwritten((first, second), outputs, kernel.backend == "reference")
     if not same_bits(outputs, results(second)):
         raise Failure(
             "Two launches on the same inputs differ. The kernel reads its output or workspace "

@@ -12,7 +12,7 @@ from msops.runtime.mutation import may_overlap
 from msops.runtime.prepared import Prepared
 from msops.testing.case import Case, HostArray, to_arrays
 from msops.testing.compare import require_close
-from msops.testing.harness import WrongShape, launch_watched
+from msops.testing.harness import WrongKernelShape, WrongShape, launch_watched
 from msops.testing.report import Failure, Skip
 from msops.testing.subject import Subject
 
@@ -25,7 +25,10 @@ def check_inference(subject: Subject) -> None:
         raise Failure("There is no sample to check. Register some with register_samples.")
     for case in subject.each(subject.cases):
         if case.outputs and not subject.registered("reference"):
-            raise Failure("No reference kernel is registered. Every operator needs one.")
+            raise Failure(
+                f"No reference kernel is registered under the name '{subject.names[0]}'. "
+                "Every operator needs one."
+            )
         _check_dtypes(subject, case)
     right: list[Case] = []
     wrong: list[tuple[Case, WrongShape]] = []
@@ -34,6 +37,8 @@ def check_inference(subject: Subject) -> None:
         try:
             _check_shapes(case)
             right.append(case)
+        except WrongKernelShape:  # The check of the kernel reports it.
+            return
         except WrongShape as failure:
             wrong.append((case, failure))
     if wrong:
@@ -77,7 +82,7 @@ def _check_shapes(case: Case) -> None:
     prepared = Prepared(case.bound[0], case.inputs, HOST)
     try:
         launch_watched(case, prepared, prepared.kernel)
-    except WrongShape:
+    except (WrongShape, WrongKernelShape):
         raise
     except Exception:  # Not inference's fault. The check of the kernel meets it and explains.
         return

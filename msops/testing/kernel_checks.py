@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +14,21 @@ from msops.common.dtype import DType, describe
 from msops.common.errors import BackendError
 from msops.common.tensor import Tensor
 from msops.kernels.backend import get_backend, use_backend
-from msops.kernels.cpu.cores import use_cores
+from msops.kernels.cpu.cores import thread_count, use_cores
+from msops.kernels.gpu.errors import KernelFault
+from msops.kernels.gpu.inspection import compile_instantiations
+from msops.kernels.gpu.kernel import CudaKernel, Instantiation
 from msops.runtime.prepared import Prepared
 from msops.testing.case import Case, HostArray, to_arrays
 from msops.testing.compare import require_close, same_bits
 from msops.testing.harness import launch_watched
 from msops.testing.inference_checks import check_reference_kernel
 from msops.testing.report import Failure, Skip
-from msops.testing.subject import Subject, is_refusal
+from msops.testing.subject import Subject, is_not_refused, is_refusal
 
-_SHARED_OUT = 200_000  # Enough elements for a C++ kernel to use several threads.
+# Enough elements for a kernel to share its work out.
+_SEVERAL_THREADS = 200_000
+_SEVERAL_BLOCKS = 3_000
 
 
 def _prepare(case: Case, backend: str) -> Prepared:
@@ -33,6 +40,17 @@ def _wanted_cases(subject: Subject, backend: str) -> list[Case]:
     wanted = [case for case in cases if case.dtype in subject.dtypes] or cases
     grown = [other for case in subject.plain(backend) for other in subject.at_other_shapes(case)]
     return subject.on(backend, wanted + grown)
+
+
+def compile_ahead(subject: Subject, backends: Sequence[str]) -> None:
+    """Builds each dtype's code on every core at once. The checks meet any error again."""
+    jobs = {}
+    for backend in {"cpu", "cuda-sim"}.intersection(backends):
+        with contextlib.suppress(Exception):
+            jobs.update({(backend, case.dtype): case for case in _wanted_cases(subject, backend)})
+    with ThreadPoolExecutor(thread_count()) as pool:
+        for (backend, _), case in jobs.items():
+            pool.submit(_prepare, case, backend)
 
 
 def check_kernel(subject: Subject, backend: str) -> None:
@@ -128,39 +146,62 @@ def check_strided_inputs(subject: Subject, backend: str) -> None:
                     result = case.call(*(Tensor.from_numpy(view) for _, view in layouts))
                 except Exception as error:
                     raise Failure(f"{fault}: {type(error).__name__}: {error}") from error
-                require_close(to_arrays(result), wanted, fault, "a contiguous input")
+                require_close(
+                    to_arrays(result), wanted, fault, "a contiguous input", blame_layout=False
+                )
+
+
+def _large(subject: Subject, backend: str) -> Case:
+    """The largest sample, repeated along its first axis if the operator accepts that."""
+    case = max(subject.plain(backend), key=lambda c: sum(s.size for s in c.inputs + c.outputs))
+    if not case.arrays or not (first := case.arrays[0]).ndim:
+        return case
+    elements = _SEVERAL_THREADS if backend == "cpu" else _SEVERAL_BLOCKS
+    copies = min(elements // max(first.size, 1), 10_000) + 1
+    return next(filter(is_not_refused, case.resized(0, copies * len(first))), case)
+
+
+def check_large_input(subject: Subject, backend: str) -> None:
+    """It is right when threads or blocks share the work, and on a grid that is too small."""
+    case = subject.trying = _large(subject, backend)
+    prepared = _prepare(case, backend)
+    kernel = prepared.kernel
+
+    def compare(context: str) -> None:
+        try:
+            outputs = launch_watched(case, prepared, kernel)
+            require_close(outputs, case.reference, "It computes wrong values", "the reference")
+        except (Failure, KernelFault) as failure:
+            raise Failure(f"{context} {failure}") from failure
+
+    sharers = "threads" if backend == "cpu" else "blocks"
+    compare(f"The kernel is right on small inputs, but not when {sharers} share the work.")
+    if isinstance(kernel, CudaKernel) and not prepared.is_empty:
+        # `grid_for` caps the grid only at millions of items, too many to simulate.
+        vars(kernel)["grid_for"] = lambda count, block=256: min(-(-count // block), 2)
+        kernel.reset_resource()
+        kernel.resize(case.inputs, case.outputs)
+        compare(
+            "The kernel fails with fewer threads than items, which `grid_for` gives for large "
+            "inputs. It needs a loop that steps by the size of the whole grid."
+        )
 
 
 def check_repeatability(subject: Subject, backend: str) -> None:
     """Results are the same to the bit from run to run, and on one core as on all."""
-    cases = subject.plain(backend)
-    if backend == "cpu" and cases[-1].arrays and (first_input := cases[-1].arrays[0]).ndim:
-        copies = min(_SHARED_OUT // max(first_input.size, 1), 10_000) + 1
-        cases += list(cases[-1].resized(0, copies * len(first_input)))
+    cases = subject.plain(backend) + ([_large(subject, backend)] if backend == "cpu" else [])
     with use_backend(backend):
         for case in subject.each(cases):
-            try:
-                first = case.run()
-            except Exception as error:
-                if case not in subject.cases and is_refusal(error):
-                    continue
-                raise
+            first = case.run()
             if not same_bits(first, case.run()):
                 raise Failure("Two calls with the same inputs give different bits.")
             with use_cores(1):
                 if not same_bits(first, case.run()):
                     raise Failure("One core and several give different bits.")
-            if backend == "cpu":
-                require_close(
-                    first, case.reference, "The cpu kernel is wrong at size", "the reference"
-                )
 
 
 def check_nvrtc(subject: Subject, backend: str) -> None:
     """NVIDIA's compiler takes each instantiation that the samples plan, for sm_90."""
-    from msops.kernels.gpu.inspection import compile_instantiations
-    from msops.kernels.gpu.kernel import CudaKernel, Instantiation
-
     planned: dict[Path, list[Instantiation]] = {}
     for case in _wanted_cases(subject, backend):
         prepared = _prepare(case, backend)

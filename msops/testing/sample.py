@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import doctest
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
+from unittest import mock
 
 from msops import ops
+from msops.common.interpreter import current
 from msops.common.modules import import_all
 from msops.common.registry import Registry
 from msops.common.validator import Validator
@@ -43,6 +47,29 @@ def samples_of(name: str) -> list[Sample]:
     import_all("msops.testing.samples")
     make = _samples.find(name)
     return [sample for sample in make() if type(sample.op).__name__ == name] if make else []
+
+
+def samples_for(kind: type[Primitive]) -> list[Sample]:
+    """Its registered samples. A plugin with none yet gets the calls in its docstring's examples."""
+    if (samples := samples_of(kind.__name__)) or is_built_in(kind):
+        return samples
+    bind = kind.bind
+
+    def record(op: Primitive, *args: Any, **kwargs: Any) -> Any:
+        if current.get() is None and not kwargs:  # Not under jit, grad or vmap.
+            samples.append(Sample(op, *args))
+        return bind(op, *args, **kwargs)
+
+    test = examples_of(kind)
+    test.examples = [example for example in test.examples if example.exc_msg is None]
+    with mock.patch.object(kind, "bind", record):
+        doctest.DocTestRunner(verbose=False).run(test, out=len)
+    return samples
+
+
+def examples_of(kind: type[Primitive]) -> doctest.DocTest:
+    scope = dict(vars(sys.modules[kind.__module__]))
+    return doctest.DocTestParser().get_doctest(kind.__doc__ or "", scope, kind.__name__, None, None)
 
 
 def primitives() -> dict[str, type[Primitive]]:

@@ -64,7 +64,7 @@ class Subject:
         if not case.arrays or not (shape := case.arrays[0].shape):
             return []
         grown = [*case.resized(0, shape[0] + 1), *case.resized(-1, 2 * shape[-1] + 1)]
-        return [other for other in grown if _is_not_refused(other)]
+        return [other for other in grown if is_not_refused(other)]
 
     def on(self, backend: str, cases: Iterable[Case]) -> list[Case]:
         """Those cases for which this back end has its own kernel. Skips if there are none."""
@@ -87,7 +87,7 @@ class Subject:
         return self.on(backend, chosen)
 
 
-def _is_not_refused(case: Case) -> bool:
+def is_not_refused(case: Case) -> bool:
     try:
         prepared = Prepared(case.bound[0], case.inputs, HOST)
         launch_watched(case, prepared, prepared.kernel)  # The kernel is not yet trusted.

@@ -117,6 +117,10 @@ BUGS = {
     "wrong dtype": ({"dtype": lambda x: ms.float64}, "InferType gives the wrong dtype"),
     "hard-coded dtype": ({"dtype": lambda x: ms.float32}, "InferType gives the wrong dtype"),
     "wrong layout": ({"launch": write_transposed}, "layout is not the declared one"),
+    "transposed result": (
+        {"launch": lambda inputs, outputs: double([inputs[0].T], outputs)},
+        "layout is not the declared one",
+    ),
     "changes an input": ({"launch": change_input}, "changes input 0"),
     "returns its input": ({"launch": lambda inputs, _: inputs[0]}, "returns input 0 itself"),
     "partly unwritten": ({"launch": skip_last}, "leaves 1 of the 6 values of output 0 unwritten"),
@@ -177,6 +181,20 @@ def test_the_docstring_is_checked_and_failures_raise():
     kind = plant()
     kind.__doc__ = "Doubles.\n\nExamples:\n    >>> 1 + 1\n    3\n"
     with pytest.raises(AssertionError, match=r"(?s)lacks the section 'Inputs:'.*1 \+ 1"):
+        check_op(kind, [Sample(kind(), X)], backends=[])
+
+
+def test_a_sample_without_an_expected_value_does_not_shift_the_blame_to_inference():
+    kind = plant(**BUGS["transposed result"][0])
+    samples = [Sample(kind(), X, expected=DOUBLED), Sample(kind(), np.ones((3, 5)))]
+    (failure,) = failures(check_op(kind, samples, backends=[], raise_on_failure=False))
+    assert "layout is not the declared one" in failure.message
+
+
+def test_latex_in_a_docstring_that_is_not_raw_is_refused():
+    kind = plant()
+    kind.__doc__ = "Doubles.\n\n.. math:: \frac{x}{0.5}"
+    with pytest.raises(AssertionError, match="as an escape"):
         check_op(kind, [Sample(kind(), X)], backends=[])
 
 

@@ -49,11 +49,36 @@ def test_a_new_plugin_passes_as_it_is(plugin):
 
 
 def test_only_the_primitive_inference_and_numpy_kernel_are_needed(plugin):
-    for name in ("cpu.py", "cuda.py", "grad.py", "kernel.cpp", "kernel.cu"):
+    for name in ("cpu.py", "cuda.py", "grad.py", "samples.py", "kernel.cpp", "kernel.cu"):
         (plugin / "my_op" / name).unlink()
     results, _ = check(plugin)
     assert {result["status"] for result in results.values()} == {"passed", "skipped"}
     assert results["kernel", "cpu"]["message"] == "no cpu kernel is registered"
+    assert results["kernel", "reference"]["status"] == "passed"
+
+
+def test_bugs_that_only_a_large_input_shows(plugin):
+    edit(plugin / "my_op/kernel.cpp", "int64_t i = begin;", "int64_t i = 0;\n    end -= begin;")
+    edit(plugin / "my_op/kernel.cu", "i += step", "i += step + 1")
+    results, _ = check(plugin)
+    assert "not when threads share the work" in results["large input", "cpu"]["message"]
+    assert "fewer threads than items" in results["large input", "cuda-sim"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "advice"),
+    [
+        ("ops.py", "    @ms.ops.prim_attr_register\n", "", "needs @prim_attr_register"),
+        ("reference.py", "workspace: None, ", "", "(self, inputs, workspace, outputs)"),
+        ("reference.py", "y[...] =", "y =", "not `y = result`"),
+        ("reference.py", '["alpha"]', '["alfa"]', "reference.py:16"),
+        ("grad.py", ", *, needs: tuple[bool, ...]", "", "out, dout, *, needs)"),
+    ],
+)
+def test_a_beginners_mistake_gets_its_remedy(plugin, file, old, new, advice):
+    edit(plugin / "my_op" / file, old, new)
+    results, _ = check(plugin, "--backend", "reference")
+    assert advice in next(r["message"] for r in results.values() if r["status"] == "failed")
 
 
 def test_edits_are_rebuilt_and_errors_show_the_authors_line(plugin):
