@@ -29,6 +29,11 @@ def _host() -> Any:
     return importlib.import_module("mindspore")
 
 
+def _at_compile_time(function: Callable[..., Any]) -> Any:
+    """Has graph mode run `function` as plain Python, rather than compile it."""
+    return _host().ops.constexpr(function)
+
+
 @functools.cache
 def _host_dtypes() -> dict[Any, Any]:
     return {dtype: getattr(_host(), dtype.name.replace("bool", "bool_")) for dtype in ALL_DTYPES}
@@ -48,7 +53,7 @@ def _bprop(forward: Computation | None) -> Callable[..., Any]:
     """In graph mode MindSpore compiles the function returned, so that keeps to simple Python."""
     zeros_like = _host().ops.zeros_like
 
-    @_host().ops.constexpr
+    @_at_compile_time
     @functools.cache  # On demand, as each gradient's own bprop needs more of them.
     def gradient_operators() -> tuple[Any, ...]:
         if forward is None or forward.result_dtype not in FLOATS | COMPLEXES:
@@ -126,7 +131,7 @@ def wrap(primitive: Callable[..., Any]) -> Callable[..., Any]:
     tensor_type, make_range, stop_gradient = host.Tensor, host.ops.range, host.ops.stop_gradient
     plans: dict[str, tuple[Any, ...]] = {}
 
-    @host.ops.constexpr
+    @_at_compile_time
     def plan(arguments: Sequence[Any]) -> tuple[Any, ...]:
         if arguments is None:  # What graph mode gives for anything that it does not know yet.
             allowed = "tensors of known rank, or constants"

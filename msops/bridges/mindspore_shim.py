@@ -41,7 +41,7 @@ def _view(address: int | None, spec: TensorSpec) -> Array:
     if not spec.size:
         return np.empty(spec.shape, spec.dtype.numpy)
     memory = (ctypes.c_char * spec.nbytes).from_address(address or 0)
-    return np.frombuffer(memory, spec.dtype.numpy).reshape(spec.shape)
+    return np.frombuffer(memoryview(memory), spec.dtype.numpy).reshape(spec.shape)
 
 
 def _answer(buffers: Any, ranks: Any, shapes: Any, reply: _Reply) -> None:
@@ -59,14 +59,7 @@ def _answer(buffers: Any, ranks: Any, shapes: Any, reply: _Reply) -> None:
         reply.rank, reply.shape[: len(shape)] = len(shape), shape
 
 
-@ctypes.CFUNCTYPE(
-    None,
-    ctypes.POINTER(ctypes.c_void_p),
-    ctypes.POINTER(ctypes.c_int),
-    ctypes.POINTER(ctypes.POINTER(ctypes.c_int64)),
-    ctypes.POINTER(_Reply),
-)
-def _callback(buffers: Any, ranks: Any, shapes: Any, pointer: Any) -> None:
+def _reply_to(buffers: Any, ranks: Any, shapes: Any, pointer: Any) -> None:
     reply = pointer.contents
     try:
         _answer(buffers, ranks, shapes, reply)
@@ -75,6 +68,15 @@ def _callback(buffers: Any, ranks: Any, shapes: Any, pointer: Any) -> None:
         text = f"{type(error).__name__}: {error}"
         clipped = text.encode(errors="replace")[: _MESSAGE_BYTES - 1]
         reply.message = clipped.decode(errors="ignore").encode()
+
+
+_callback = ctypes.CFUNCTYPE(
+    None,
+    ctypes.POINTER(ctypes.c_void_p),
+    ctypes.POINTER(ctypes.c_int),
+    ctypes.POINTER(ctypes.POINTER(ctypes.c_int64)),
+    ctypes.POINTER(_Reply),
+)(_reply_to)
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.utils.dlpack import from_dlpack
 
 from msops.bridges.torch_program import Program, parse, program_for
 from msops.common.dtype import ALL_DTYPES, DType, bfloat16, describe
@@ -28,7 +29,7 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _LAYOUT_FREE = {*CONV, *AVG_POOL, *MAX_POOL, "BatchNormInfer", "BatchNormTrain"}
 _LAYOUT_FREE.remove("MaxPoolWithArgmax")
 
-library = torch.library.Library("msops", "FRAGMENT")  # type: ignore[no-untyped-call]
+library: Any = torch.library.Library("msops", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def dtype_of(label: str, x: torch.Tensor) -> DType:
@@ -74,7 +75,7 @@ def run_on_gpu(program: Program, operands: Tensors, device: int) -> list[torch.T
             else backend.cupy.from_dlpack(x.detach().resolve_conj().resolve_neg())
             for x in operands
         ]
-        return [torch.from_dlpack(backend.adopt(y, strided=True)) for y in program.run(arrays)]
+        return [from_dlpack(backend.adopt(y, strided=True)) for y in program.run(arrays)]
 
 
 def _infer_symbolic(op: OpSpec, inputs: Specs) -> Specs:

@@ -20,9 +20,10 @@ from msops.runtime.dispatch import call
 M = TypeVar("M", bound=torch.nn.Module)
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-# The reads of a window's cell from which msops is ahead. PyTorch makes them one at a time, except
-# in some channels-last kernels.
-_LEAST_READS, _LEAST_VECTORIZED_READS = 1 << 18, 1 << 22
+# How many window cells a call must read for msops to be ahead: channels first, and last. PyTorch
+# reads them one at a time, except in its channels-last kernels for these two kinds of pooling.
+_LEAST_READS = {"max": (1 << 18, 1 << 22), "average": (1 << 19, 1 << 22)}
+_OTHERWISE_LEAST = (1 << 19, 1 << 19)
 _BUILDERS: dict[str, Callable[..., OpSpec]] = {
     "max": max_pool_op,
     "average": avg_pool_op,
@@ -51,6 +52,12 @@ class _Layer(torch.nn.Module):
         """Whether msops gives what PyTorch does with these attributes."""
         raise NotImplementedError
 
+    def is_plain(self) -> bool:
+        """Whether the options that `recipe` leaves out are off. They may be set at any time."""
+        # Of several NaNs in a window, PyTorch's index names the last and msops's the first.
+        options = self.__dict__
+        return not options.get("return_indices") and options.get("padding_mode", "zeros") == "zeros"
+
     def tensors(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
         # Autocast on the CPU runs 3-D pooling in float32.
         is_raised = self.rank == 3 and x.is_cpu and x.itemsize == 2
@@ -64,6 +71,7 @@ class _Layer(torch.nn.Module):
             and input.dtype in _FLOATS
             and input.layout == torch.strided
             and (input.is_cpu or input.is_cuda)
+            and self.is_plain()
         ):
             return super().forward(input)
         recipe, tensors = self.recipe(), self.tensors(input)
@@ -86,10 +94,6 @@ class _MaxPool(_Pool):
         window = (self.kernel_size, self.stride, "pad", self.padding, self.dilation, self.ceil_mode)
         layout = FORMATS[self.rank][0]
         return "max", f"MaxPool{self.rank}d", self.rank, *window, False, layout, None
-
-    def is_matched(self: Any) -> bool:
-        # Of several NaNs in a window, PyTorch's index names the last and msops's the first.
-        return not self.return_indices and super().is_matched()
 
 
 class _AvgPool(_Pool):
@@ -118,7 +122,7 @@ class _Conv(_Layer):
 
     def is_matched(self: Any) -> bool:
         conv_op(*self.recipe()[1:])
-        return self.padding_mode == "zeros" and self.weight.numel() > 0
+        return bool(self.weight.numel())
 
     def tensors(self: Any, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return (x, self.weight) if self.bias is None else (x, self.weight, self.bias)
@@ -212,13 +216,13 @@ def _break_even(layer: Any) -> tuple[int, int]:
     kind, *arguments = layer.recipe()
     attrs = _BUILDERS[kind](*arguments).attrs
     reads = math.prod(attrs["kernel_size"] or layer.kernel_size) / math.prod(attrs["strides"])
-    is_vectorized = kind == "max" or (kind == "average" and layer.rank == 2)
-    channels_last = _LEAST_VECTORIZED_READS if is_vectorized else _LEAST_READS
-    return int(_LEAST_READS / reads), int(channels_last / reads)
+    is_3d_average = kind == "average" and layer.rank == 3
+    first, last = _OTHERWISE_LEAST if is_3d_average else _LEAST_READS.get(kind, _OTHERWISE_LEAST)
+    return int(first / reads), int(last / reads)
 
 
 def _is_matched(layer: Any) -> bool:
     try:
-        return bool(layer.is_matched())
+        return bool(layer.is_plain() and layer.is_matched())
     except (TypeError, ValueError):  # Attributes that msops refuses.
         return False

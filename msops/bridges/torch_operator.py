@@ -22,6 +22,7 @@ from msops.ops.primitive import Primitive
 from msops.runtime.dispatch import as_result
 
 _MOST_ARGUMENTS = 16
+_LEFT_OUT = "(default)"  # The dispatcher fills in every argument, and None may mean something else.
 # What PyTorch's autocast runs in half precision.
 _PRODUCTS = {*CONV, *CONV_INPUT_GRAD, "MatMul", "BatchMatMul"}
 _numbers = itertools.count()
@@ -81,7 +82,8 @@ def _argument_names(primitive: Callable[..., Any]) -> list[str]:
     parameters = inspect.signature(primitive.bind if binds else primitive).parameters.values()  # type: ignore[attr-defined]
     if all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters):
         return [p.name for p in parameters]
-    return list(getattr(primitive, "_input_names", ()))
+    names = list(getattr(primitive, "_input_names", ()))
+    return names if all(name.isidentifier() for name in names) else []
 
 
 def wrap(primitive: Callable[..., Any]) -> Any:
@@ -108,27 +110,29 @@ def wrap(primitive: Callable[..., Any]) -> Any:
     """
     label = check_operator(primitive)
     names = _argument_names(primitive)
-    unnamed = [f"arg{index}" for index in range(len(names), _MOST_ARGUMENTS)]
+    names += [f"arg{index}" for index in range(len(names), _MOST_ARGUMENTS)]
 
     def kernel(*given: Any) -> Any:
-        # The dispatcher passes all by position, and None for each that the caller left out.
-        args = list(itertools.takewhile(lambda value: value is not None, given))
-        kwargs = {}
-        for index in range(len(args), len(given)):
-            if given[index] is not None:
-                kwargs[(names + unnamed)[index]] = given[index]
+        passed = {
+            name: value
+            for name, value in zip(names, given, strict=False)
+            if not (isinstance(value, str) and value == _LEFT_OUT)
+        }
+        args = [passed.pop(name) for name in list(itertools.takewhile(passed.__contains__, names))]
         interpreter = _ToTorch(given[0].device)
 
         def hold(x: Any) -> Any:
             return tensor.wrap(_Held(label, x)) if isinstance(x, torch.Tensor) else x
 
         with interpreter:
-            result = primitive(*map(hold, args), **{k: hold(v) for k, v in kwargs.items()})
+            result = primitive(*map(hold, args), **{k: hold(v) for k, v in passed.items()})
         return interpreter.unwrap(result)
 
-    first, *rest = names + unnamed
+    first, *rest = names
     name = re.sub(r"[^A-Za-z0-9_]", "", label).lstrip("_") + f"_{next(_numbers)}"
-    arguments = ", ".join([f"Tensor {first}", *(f"Any? {argument}=None" for argument in rest)])
+    arguments = ", ".join(
+        [f"Tensor {first}", *(f'Any? {argument}="{_LEFT_OUT}"' for argument in rest)]
+    )
     library.define(f"{name}({arguments}) -> Any", tags=torch.Tag.pt2_compliant_tag)
     # It stands for the launches that it makes, both to autograd and, ahead of that, to torch.func.
     library.impl(name, kernel, "CompositeImplicitAutograd")

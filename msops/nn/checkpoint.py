@@ -253,7 +253,9 @@ def _replace(path: str, content: bytes) -> None:
 
 
 def _read(check: Validator, path: str) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    from safetensors import SafetensorError, deserialize
+    import safetensors
+
+    deserialize: Any = safetensors.deserialize  # Its NumPy loader does not know bfloat16.
 
     def refuse(reason: str) -> ValueError:
         return ValueError(f"For '{check.operator}', the file '{path}' {reason}.")
@@ -263,8 +265,8 @@ def _read(check: Validator, path: str) -> tuple[dict[str, NDArray[Any]], dict[st
     with open(path, "rb") as file:
         content = file.read()
     try:
-        entries = deserialize(content)  # safetensors.numpy.load does not know bfloat16.
-    except SafetensorError as error:
+        entries = deserialize(content)
+    except safetensors.SafetensorError as error:
         raise refuse(
             f"is damaged, or not in the safetensors format ({error}). "
             'MindSpore writes that format when given format="safetensors"'

@@ -102,7 +102,7 @@ class Optimizer(Cell):
         """Chooses the update: `operator(weight, gradient, *states, lr, *scalars)`."""
         attrs["gradient_scale"] = 1 / self.loss_scale
         self._scalars = list(scalars)
-        self._updates = [
+        self._updates: list[tuple[Any, ...]] = [
             (OpSpec(operator, {**attrs, "weight_decay": decay}, self._check.operator), *tensors)
             for decay, *tensors in zip(self._decays, self.parameters, *states, strict=True)
         ]

@@ -94,6 +94,8 @@ def test_small_and_unusual_inputs_stay_with_pytorch(launches):
         torch.testing.assert_close(pool(x), nn.MaxPool2d(2)(x))
     assert launches == []
     pool(large)
+    pool.return_indices = True
+    assert len(pool(large)) == 2
     assert launches == ["MaxPool"]
 
 

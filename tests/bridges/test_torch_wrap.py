@@ -135,6 +135,12 @@ def test_a_function_takes_keywords():
     torch.testing.assert_close(result, F.max_pool2d(x, 2, ceil_mode=True).clamp(0, 1))
 
 
+def test_none_is_not_mistaken_for_a_default():
+    x, pool = leaf(1, 2, 4, 4), wrap(ops.avg_pool2d)
+    torch.testing.assert_close(pool(x, 2), F.avg_pool2d(x, 2, 1))
+    torch.testing.assert_close(pool(x, 2, None), F.avg_pool2d(x, 2, 2))
+
+
 def test_autocast():
     x, w = leaf(2, 2, 5, 5, dtype=torch.float32), leaf(4, 2, 3, 3, dtype=torch.float32)
     with torch.autocast("cpu", torch.bfloat16):
