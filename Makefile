@@ -45,7 +45,7 @@ test-full: test test-slow test-safety test-install
 
 test-slow: .venv/ready
 	$(PYTEST) -q -n auto --dist worksteal -m 'slow and not gpu and not mindspore'
-	$(BIN)/python -m tests.native portable wide
+	$(BIN)/python -m tests.native avx2 portable wide
 
 test-safety: .venv/ready
 	$(BIN)/python -m tests.native asan tsan

@@ -28,6 +28,9 @@ def register_kernel(
     """
     check = Validator("register_kernel")
     check.check_choice("backend", backend, tuple(_PACKAGES))
+    if not names or not all(isinstance(name, str) for name in names):
+        check.fail("names", "one or more operator names, as strings", names, TypeError)
+    check.check_value_type("dtypes", dtypes, (set, frozenset, tuple, list))
     for dtype in dtypes:
         check.check_type_name("dtypes", dtype, ALL_DTYPES)
 
