@@ -141,7 +141,8 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     if exact and not scattered and not problem.meets_padding:
         staging = unstaged(problem)
     else:
-        staging = staged(problem, machine, tile, groups * sources, along_pixels)
+        planar = along_pixels or not problem.channels_last
+        staging = staged(problem, machine, tile, groups * sources, planar, along_pixels)
     in_place = exact and problem.channels_last and targets % machine.lanes == 0
     channels = groups * min(panels * panel, targets)
     if along_pixels:
@@ -201,11 +202,14 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     )
     splits = ceil_div(wanted, blocks)
     channels = groups * min(panels * panel, problem.outputs)
+    # The product steps through pixels, so planes repay their transposition if taps reuse them.
+    reused = problem.taps > 2 and groups * inputs >= machine.lanes
+    planar = along_pixels or reused or not problem.channels_last
     fewest = 16 * machine.lanes if along_pixels else 48
     if along_pixels:
         pixels = min(4096, machine.kilobytes(96) // channels)
-    else:  # Each pixel keeps a line of dy in L1 and, if channels are last, one of x too.
-        pixels = 128 if problem.channels_last else 256
+    else:  # Each pixel keeps a line of dy in L1 and, unless x is planar, one of x too.
+        pixels = 256 if planar else 128
     pixels = max(min(pixels, math.prod(problem.positions) // splits), fewest)
     tile = shrink_tile(problem, pixels, fewest, machine.kilobytes(128) // (groups * inputs))
     tiles = tile_count(problem.positions, tile)
@@ -213,7 +217,7 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     if tiles < 8 * splits:
         splits = ceil_div(tiles, tiles // splits)
 
-    staging = staged(problem, machine, tile, groups * inputs, along_pixels)
+    staging = staged(problem, machine, tile, groups * inputs, planar, along_pixels)
     if along_pixels:
         pitch = machine.odd_lines(staging.span(tile) + machine.lanes)
         errors = pitch * (channels + panel)

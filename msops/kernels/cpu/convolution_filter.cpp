@@ -113,13 +113,13 @@ void sum_along_pixels(const Filter& plan, const Chunk& chunk) {
   });
 }
 
-// Lists the cells that some input channels have in a filter, in the filter's own order.
+// Lists the cells that some input channels have in a filter, in the order of the staged tile.
 void list_cells(const Filter& plan, Span inputs, int64_t* cells, int64_t* outs) {
   const Problem& p = plan.problem;
   const int64_t taps = p.taps(), width = plan.blocking.panel, pitch = plan.staging.advance[kC];
   for (int64_t tap = 0; tap < taps; ++tap) {
     for (int64_t c = 0; c < inputs.count; ++c) {
-      const int64_t i = p.channels_last ? tap * inputs.count + c : c * taps + tap;
+      const int64_t i = pitch == 1 ? tap * inputs.count + c : c * taps + tap;
       const int64_t channel = inputs.first + c;
       cells[i] = plan.taps[tap] + c * pitch;
       outs[i] = (p.channels_last ? tap * p.inputs + channel : channel * taps + tap) * width;

@@ -184,13 +184,12 @@ def unstaged(problem: Problem) -> Staging:
 
 
 def staged(
-    problem: Problem, machine: Machine, tile: Shape, channels: int, along_pixels: bool
+    problem: Problem, machine: Machine, tile: Shape, channels: int, planar: bool, along_pixels: bool
 ) -> Staging:
-    """For tiles that are copied, with their padding: as planes for vectors `along_pixels`, and
-    otherwise in the source's own layout."""
+    """For tiles that are copied, with their padding. Vectors `along_pixels` need them `planar`."""
     cells = staged_cells(problem, tile, along_pixels)
     sizes = [*(len(axis.starts) for axis in cells), tile[0], *(axis.length for axis in cells)]
-    if problem.channels_last and not along_pixels:
+    if not planar:
         pixel = machine.odd_lines(channels) if channels % (2 * machine.line) == 0 else channels
         steps, channel = _row_major(sizes, pixel), 1
         size = math.prod(sizes) * pixel
