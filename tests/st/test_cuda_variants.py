@@ -101,6 +101,7 @@ POOLS = {
     "rows-stride-2": ("rows", "rows", problem((9, 16), 3, 2, 1, channels=15)),
     "rows-ceil": ("rows", "rows", problem((9, 16), 3, 2, 1, channels=15, ceil_mode=True)),
     "rows-unpadded": ("rows", "rows", problem((9, 16), 3, 2, channels=15, divisor_override=5)),
+    "rows-lopsided": ("rows", "rows", problem((9, 16), (4, 2), 1, (2, (0, 1)), channels=15)),
     "rows-stride-1": (
         "rows",
         "rows",

@@ -95,9 +95,9 @@ class _Convolution(CudaKernel):
     def instantiations(cls) -> Iterator[Instantiation]:
         for size in (2, 4, 8):
             yield Instantiation("conv_repack", (size,), tuned=True, instructions=("STG.E.128",))
-        for dtype, tiles in plans.TILES.items():
+        for dtype in sorted(FLOATS, key=str):
             yield Instantiation("conv_general", (dtype,))
-            yield from (_gemm(cls.which, dtype, tile) for tile in tiles)
+            yield from (_gemm(cls.which, dtype, tile) for tile in plans.tiles_for(cls.which, dtype))
             yield _depthwise(cls.which, dtype, 1)
             if dtype is not float64:
                 yield _depthwise(cls.which, dtype, plans.DEPTHWISE_LANES)

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from msops.common.dtype import DType, bfloat16, float16, float32, float64, int32
+from msops.common.dtype import DType, float32, float64, int32
 from msops.infer.convolution import Convolution
 from msops.kernels.gpu.sliding import Grid, array_grid, ceil_div, offset_type, pack_size
 
@@ -22,7 +22,7 @@ DEPTHWISE_ROWS = 4
 # Up to this many products a launch costs more than the work, so one kernel serves all.
 TINY = 1 << 17
 
-_BUSY_WARPS = 1600  # Enough to fill a large GPU.
+_BUSY_BLOCKS = 264  # Two for each multiprocessor of a large GPU.
 _MOST_SPLIT_TERMS = 8192  # The longest run that is summed plainly, for accuracy.
 _MOST_PARTIALS = 1 << 26
 
@@ -42,14 +42,13 @@ class Tile(NamedTuple):
     threads: int
 
 
-# For each dtype, from the widest to the narrowest.
-_HALF_TILES = (Tile(128, 64, 64, 256), Tile(128, 16, 32, 128))
-TILES = {
-    float16: _HALF_TILES,
-    bfloat16: _HALF_TILES,
-    float32: (Tile(128, 64, 16, 128), Tile(128, 16, 16, 128)),
-    float64: (Tile(128, 32, 8, 128),),
-}
+def tiles_for(which: Pass, dtype: DType) -> tuple[Tile, ...]:
+    """From the widest to the narrowest. The wide ones were chosen by timing on an H100."""
+    if dtype is float64:
+        return (Tile(128, 32, 8, 128),)
+    if dtype is float32:
+        return Tile(128, 64, 16, 128), Tile(128, 16, 16, 128)
+    return Tile(128, 64, 32 if which is Pass.FILTER_GRAD else 64, 256), Tile(128, 16, 32, 128)
 
 
 @dataclass(frozen=True)
@@ -148,7 +147,7 @@ def _depthwise(conv: Convolution, which: Pass, dtype: DType) -> Plan:
     pixels, (kd, kh, kw) = Grid(window.batch, *window.output_size), window.kernel_size
     tiles = Grid(1, kd, ceil_div(kh, 3), ceil_div(kw, 3), ceil_div(window.channels, packs * lanes))
     parts = THREADS // packs
-    busy = min(ceil_div(4 * _BUSY_WARPS, tiles.size * THREADS // 32), pixels.size // (8 * parts))
+    busy = min(ceil_div(3 * _BUSY_BLOCKS, tiles.size), pixels.size // (8 * parts))
     wanted = max(busy, ceil_div(pixels.size, parts * _MOST_SPLIT_TERMS))
     length, splits = _split(
         pixels.size, parts, wanted, _MOST_PARTIALS // math.prod(conv.filter_shape)
@@ -180,11 +179,11 @@ def _gemm(conv: Convolution, which: Pass, dtype: DType) -> Gemm:
         run = result.d * result.h * result.w if by_columns else columns
         whole_runs = run % 4 == 0 and not (by_columns and phases.size > 1)
 
-    tile = choose_tile(dtype, rows, columns)
+    tile = _choose_tile(tiles_for(which, dtype), columns)
     tiles = Grid(
         1, phases.size, conv.groups, ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     )
-    wanted = max(count_splits(tile, tiles.size, terms), ceil_div(terms, _MOST_SPLIT_TERMS))
+    wanted = max(_count_splits(tile, tiles.size, terms), ceil_div(terms, _MOST_SPLIT_TERMS))
     length, splits = _split(terms, tile.terms, wanted, _MOST_PARTIALS // result.size)
     tiles = tiles._replace(outer=splits)
     splits = splits if splits > 1 or which is Pass.FILTER_GRAD else 0
@@ -193,11 +192,12 @@ def _gemm(conv: Convolution, which: Pass, dtype: DType) -> Gemm:
     )
 
 
-def choose_tile(dtype: DType, rows: int, columns: int) -> Tile:
+def _choose_tile(tiles: tuple[Tile, ...], columns: int) -> Tile:
     """The widest tile that is more than half full, or else the narrowest."""
-    return next((tile for tile in TILES[dtype] if 2 * columns > tile.columns), TILES[dtype][-1])
+    return next((tile for tile in tiles if 2 * columns > tile.columns), tiles[-1])
 
 
-def count_splits(tile: Tile, tiles: int, terms: int) -> int:
+def _count_splits(tile: Tile, tiles: int, terms: int) -> int:
     """Splits the terms until the GPU is full, so long as each split keeps a few steps."""
-    return min(_BUSY_WARPS // (tiles * tile.threads // 32), terms // (4 * tile.terms))
+    blocks = _BUSY_BLOCKS if tile.columns >= 64 else 2 * _BUSY_BLOCKS
+    return min(blocks // tiles, terms // (4 * tile.terms))

@@ -90,7 +90,7 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
   const bool has_left = p.w.start && inside(column - 1, p.w.input), has_pack = column < p.w.input;
   const bool has_right = reach > S && column + V < p.w.input;
   const Span<int> d = p.d.taps<false>(at.d);
-  const int top = p.h.origin(at.h), end = min(top + p.h.stride + p.h.kernel, p.h.input);
+  const int top = p.h.origin(at.h), rows = p.h.stride + p.h.kernel;
   Window windows[2][L];
 #pragma unroll
   for (int i = 0; i < 2 * L; ++i) {
@@ -101,19 +101,20 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
 #pragma unroll 1
   for (int td = d.first; td < d.first + d.count; ++td) {
 #pragma unroll 1
-    for (int ih = max(top, 0); ih < end; ih += kBatch) {
+    for (int first = 0; first < rows; first += kBatch) {
       Pack<T> packs[kBatch];
       T lefts[kBatch], rights[kBatch];
 #pragma unroll
       for (int r = 0; r < kBatch; ++r) {
-        const T* row = x + (corner + p.input_cell(td, ih + r, 0));
-        packs[r] = has_pack && ih + r < end ? load<V>(row) : filled<V>(Window::neutral());
-        lefts[r] = has_left && ih + r < end ? row[-1] : Window::neutral();
-        rights[r] = has_right && ih + r < end ? row[V] : Window::neutral();
+        const bool exists = first + r < rows && inside(top + first + r, p.h.input);
+        const T* row = x + (corner + p.input_cell(td, top + first + r, 0));
+        packs[r] = has_pack && exists ? load<V>(row) : filled<V>(Window::neutral());
+        lefts[r] = has_left && exists ? row[-1] : Window::neutral();
+        rights[r] = has_right && exists ? row[V] : Window::neutral();
       }
 #pragma unroll
       for (int r = 0; r < kBatch; ++r) {
-        if (ih + r >= end) break;
+        if (first + r >= rows) break;
         const auto cell = [&](int i) {
           return widen(i < 0 ? lefts[r] : i < V ? packs[r][i] : rights[r]);
         };
@@ -128,7 +129,7 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
         }
 #pragma unroll
         for (int j = 0; j < 2; ++j) {
-          const int th = ih + r - top - j * p.h.stride;
+          const int th = first + r - j * p.h.stride;
           if (!inside(th, p.h.kernel)) continue;
 #pragma unroll
           for (int l = 0; l < L; ++l) {
@@ -144,11 +145,25 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
   Window::template finish<false>(windows[1], lanes, at, p, scalars, y, winners);
 }
 
+template <int K, int S> DEVICE bool is_square(const Pool<int>& p) {
+  return p.h.kernel == K && p.w.kernel == K && p.h.stride == S && p.w.stride == S &&
+         p.w.start == (K - 1) / 2;
+}
+
+// The same problem, with what is_square found made constant, so that its loops have no branches.
+template <int K, int S> DEVICE Pool<int> as_square(Pool<int> p) {
+  p.h.kernel = p.w.kernel = K, p.h.stride = p.w.stride = S, p.w.start = (K - 1) / 2;
+  return p;
+}
+
 template <class Window, class T>
 DEVICE void pool_any_packs(const T* x, T* y, void* winners, const Pool<int>& p,
-                           const PoolScalars<float>& scalars, const Site<int>& at) {
-  if (p.w.stride == 1) pool_packs<1, Window>(x, y, winners, p, scalars, at);
-  else pool_packs<2, Window>(x, y, winners, p, scalars, at);
+                           const PoolScalars<float>& s, const Site<int>& at) {
+  if (is_square<2, 2>(p)) pool_packs<2, Window>(x, y, winners, as_square<2, 2>(p), s, at);
+  else if (is_square<3, 2>(p)) pool_packs<2, Window>(x, y, winners, as_square<3, 2>(p), s, at);
+  else if (is_square<3, 1>(p)) pool_packs<1, Window>(x, y, winners, as_square<3, 1>(p), s, at);
+  else if (p.w.stride == 1) pool_packs<1, Window>(x, y, winners, p, s, at);
+  else pool_packs<2, Window>(x, y, winners, p, s, at);
 }
 
 // Channels first, for narrow windows at a stride of 1 or 2 along rows made of whole packs.

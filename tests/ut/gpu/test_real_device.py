@@ -44,7 +44,7 @@ def test_an_executor_launches_behind_the_work_of_the_given_stream(real_cupy, as_
     x, y = real_cupy.zeros((2, 3), np.float32), real_cupy.zeros((4, 5), np.float32)
     executor = ms.prepare(ms.ops.Pad(((1, 1), (1, 1))), x, out=y)
     executor.run()
-    x.fill(0)
+    x.fill(1)  # Loading a kernel may wait, and zeros would not load this one.
     real_cupy.cuda.Device().synchronize()
     with real_cupy.cuda.Stream(non_blocking=True) as stream:
         keep_busy(real_cupy)
