@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from msops.common.dtype import bool_
 from msops.common.errors import UnsupportedError
 from msops.common.tensor import Tensor
+from msops.nn.cell import Cell
+from msops.ops.primitive import Primitive
 from msops.runtime.executor import synchronize
 
 # Each msops module, with the MindSpore paths that show its names. Parents come first.
@@ -17,7 +20,8 @@ _PATHS = {
         "common", "common.api", "context", "runtime", "train", "train.serialization",
     ),
     "msops.ops": (
-        "ops.auto_generate", "ops.composite", "ops.composite.base", "ops.functional",
+        "ops.auto_generate", "ops.auto_generate.gen_ops_def", "ops.auto_generate.gen_ops_prim",
+        "ops.composite", "ops.composite.base", "ops.functional",
         "ops.function", "ops.function.array_func", "ops.function.math_func",
         "ops.function.nn_func", "ops.function.spectral_func", "ops.operations",
         "ops.operations._grad_ops", "ops.operations._inner_ops", "ops.operations.array_ops",
@@ -26,10 +30,22 @@ _PATHS = {
     ),
     "msops.nn": (
         "nn.layer", "nn.layer.activation", "nn.layer.basic", "nn.layer.container",
-        "nn.layer.conv", "nn.layer.normalization", "nn.layer.pooling", "nn.loss", "nn.optim",
-        "nn.wrap",
+        "nn.layer.conv", "nn.layer.normalization", "nn.layer.pooling", "nn.loss", "nn.loss.loss",
+        "nn.optim", "nn.optim.adam", "nn.optim.momentum", "nn.optim.optimizer", "nn.optim.sgd",
+        "nn.wrap", "nn.wrap.cell_wrapper",
     ),
     "msops.grad.transforms": ("ops.function.grad", "ops.function.grad.grad_func"),
+}  # fmt: skip
+
+# Users subclass these two, so a catch-all would blame msops for their own missing attributes.
+_METHODS_LACKED = {
+    Cell: (
+        "add_flags", "add_flags_recursive", "compile_and_run", "init_parameters_data",
+        "load_state_dict", "recompute", "register_backward_hook", "register_backward_pre_hook",
+        "register_buffer", "register_forward_hook", "register_forward_pre_hook", "set_jit_config",
+        "shard", "state_dict",
+    ),
+    Primitive: ("del_prim_attr", "recompute", "set_prim_instance_name", "shard"),
 }  # fmt: skip
 
 
@@ -37,6 +53,18 @@ def _lacks(owner: str, name: str) -> AttributeError:
     if name.startswith("__"):
         return AttributeError(f"{owner!r} has no attribute {name!r}")
     return AttributeError(UnsupportedError(f"'{owner}.{name}'"))
+
+
+class _Lacked:
+    """A missing method. An instance may still set an attribute of its name."""
+
+    def __init__(self, owner: str, name: str) -> None:
+        self._owner, self._name = owner, name
+
+    def __get__(self, instance: object, kind: type) -> _Lacked:
+        if instance is None:
+            return self
+        raise _lacks(self._owner, self._name)
 
 
 def _lookup(path: str, source: ModuleType | None) -> Callable[[str], Any]:
@@ -77,6 +105,12 @@ def install() -> None:
         "msops.common.initializer",
     ):
         vars(sys.modules[path])["__getattr__"] = _lookup(path, None)
+    for path in ("msops", "msops.common.dtype"):  # Kept out of `import *`, as it is a built-in's.
+        vars(sys.modules[path])["bool"] = bool_
+    vars(sys.modules["msops"])["from_numpy"] = Tensor.from_numpy
+    for kind, names in _METHODS_LACKED.items():
+        for name in names:
+            setattr(kind, name, _Lacked(kind.__name__, name))
     vars(sys.modules["msops.common.api"])["_pynative_executor"] = SimpleNamespace(sync=synchronize)
     vars(sys.modules["msops.runtime"])["synchronize"] = synchronize
     Tensor.__getattr__ = _missing_method  # type: ignore[attr-defined]

@@ -15,8 +15,9 @@ PYNATIVE_MODE = 1
 
 # MindSpore options that tune its own compiler or diagnostics and cannot change a result.
 _WITHOUT_EFFECT = frozenset({
-    "deterministic", "enable_graph_kernel", "jit_config", "jit_syntax_level", "max_call_depth",
-    "max_device_memory", "pynative_synchronize", "save_graphs", "save_graphs_path",
+    "deterministic", "enable_graph_kernel", "jit_config", "jit_level", "jit_syntax_level",
+    "max_call_depth", "max_device_memory", "pynative_synchronize", "save_graphs",
+    "save_graphs_path",
 })  # fmt: skip
 
 

@@ -6,13 +6,17 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from msops.common.errors import TraceError
+from msops.common.tree import leaves
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
     def method(self: Dim, other: object) -> Any:
-        if not isinstance(other, Dim | int | float):
+        if not isinstance(other, Dim | int | float | np.integer | np.floating):
             return NotImplemented
+        other = other.item() if isinstance(other, np.generic) else other
         return Dim(function, *((other, self) if swap else (self, other)))
 
     return method
@@ -41,6 +45,16 @@ class Dim:
             *(a.evaluate(shape_of) if isinstance(a, Dim) else a for a in self._arguments)
         )
 
+    def is_float(self) -> bool:
+        """Whether the formula gives a float rather than an int."""
+        last = self._arguments[-1]
+        is_reciprocal = self._function is operator.pow and isinstance(last, int) and last < 0
+        if self._function is operator.truediv or is_reciprocal:
+            return True
+        return any(
+            a.is_float() if isinstance(a, Dim) else isinstance(a, float) for a in self._arguments
+        )
+
     def sources(self) -> Iterator[Any]:
         """The traced values whose sizes this formula reads."""
         if self._function is None:
@@ -54,10 +68,11 @@ class Dim:
             return "{!r}.shape[{}]".format(*self._arguments)
         return f"{self._function.__name__}({', '.join(map(repr, self._arguments))})"
 
-    def _unknown(self, *_: object) -> NoReturn:
+    def _unknown(self, *_: object, **__: object) -> NoReturn:
         raise TraceError("the size of a dynamic axis")
 
-    __bool__ = __int__ = __index__ = __float__ = _unknown
+    __bool__ = __int__ = __index__ = __float__ = __round__ = __abs__ = _unknown
+    __array__ = __divmod__ = __rdivmod__ = _unknown
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
     __hash__ = object.__hash__
 
@@ -78,6 +93,12 @@ class Dim:
 def is_static(shape: Sequence[object]) -> bool:
     """Whether a `Tensor.shape` holds only numbers."""
     return not any(isinstance(size, Dim) for size in shape)
+
+
+def require_static(value: object) -> None:
+    """Before refusing an argument: if it holds an unknown size, only the trace is at fault."""
+    if any(isinstance(leaf, Dim) for leaf in leaves(value)):
+        raise TraceError("the size of a dynamic axis")
 
 
 def surely_equal(first: Sequence[object], second: Sequence[object]) -> bool:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from msops.common.spec import Array, OpSpec, Shape
+from msops.common.views import VIEW_OPERATORS, Views
 
 if TYPE_CHECKING:
     from msops.common.parameter import Parameter
@@ -42,6 +43,7 @@ class Interpreter(ABC):
     def __init__(self) -> None:
         self.parent = current.get()
         self.builds_graph: bool = self.parent is not None and self.parent.builds_graph
+        self.views: Views = Views() if self.parent is None else self.parent.views
 
     def __enter__(self) -> None:
         self._token = current.set(self)
@@ -60,6 +62,29 @@ class Interpreter(ABC):
     @abstractmethod
     def assign(self, parameter: Parameter, value: Tensor) -> None:
         """Gives the Parameter a new value of the same shape and dtype."""
+
+
+class Transformation(Interpreter):
+    """An interpreter whose tensors share no memory. It notes which would, for writes to check."""
+
+    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+        result = self.apply(op, inputs)
+        if op.name in VIEW_OPERATORS:
+            self.views.link(result, inputs[0])
+        return result
+
+    def read(self, parameter: Parameter) -> Tensor:
+        value = self.value_of(parameter)
+        self.views.link(value, parameter)
+        return value
+
+    @abstractmethod
+    def apply(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+        """Does the work of `process`."""
+
+    @abstractmethod
+    def value_of(self, parameter: Parameter) -> Tensor:
+        """Does the work of `read`."""
 
 
 current: ContextVar[Interpreter | None] = ContextVar("msops_interpreter", default=None)

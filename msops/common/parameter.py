@@ -22,7 +22,7 @@ class Parameter(Tensor):
     Args:
         default_input: Its first value, which is copied.
         name: Its name in checkpoints. A Cell names it after the attribute that holds it.
-        requires_grad: Whether `trainable_params` lists it.
+        requires_grad: Whether `trainable_params` lists it. If not, its gradient as a weight is 0.
 
     Examples:
         >>> import msops as ms
@@ -50,10 +50,6 @@ class Parameter(Tensor):
     def data(self) -> Parameter:
         return self
 
-    def init_data(self) -> Parameter:
-        """Returns the Parameter, whose data is made when it is."""
-        return self
-
     def clone(self, init: str = "same") -> Parameter:
         """A Parameter like this one, holding the "same" values, "zeros" or "ones"."""
         Validator("clone").check_choice("init", init, ("same", "zeros", "ones"))
@@ -61,6 +57,12 @@ class Parameter(Tensor):
         if init != "same":
             result._data.fill(init == "ones")
         return result
+
+    def _graph_state(self) -> bool:
+        return self.requires_grad
+
+    def _graph_parts(self) -> tuple[()]:
+        return ()
 
     def _array(self) -> Array:
         if is_tracing():  # The graph would keep this value after the Parameter has changed.

@@ -148,6 +148,10 @@ class Tensor(TensorMethods):
 
     numpy = asnumpy
 
+    def init_data(self) -> Tensor:
+        """Returns this tensor: an initializer fills one as it is made."""
+        return self
+
     def tolist(self) -> Any:
         return self.asnumpy().tolist()
 
@@ -169,6 +173,9 @@ class Tensor(TensorMethods):
 
     def __float__(self) -> float:
         return float(self._only_element("float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._only_element("complex"))
 
     def __index__(self) -> int:
         if self._data.dtype.kind not in "iu" or self.size != 1:
@@ -198,6 +205,8 @@ class Tensor(TensorMethods):
         return self._data.__cuda_array_interface__
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self._data, Placeholder):
+            return Tensor, (None, self.dtype, None if self.shape == UNKNOWN_RANK else self.shape)
         return Tensor, (self.asnumpy(),)
 
     def __format__(self, spec: str) -> str:
@@ -273,6 +282,12 @@ def _copy_of(check: Validator, data: Any, dtype: DType | None) -> Array:
         array = np.asarray(data)
     except ValueError:
         check.fail("input_data", "rectangular", "nested lists of different lengths", TypeError)
+    if (
+        array.dtype == object
+        and array is not data
+        and all(type(item) in (int, float) for item in array.flat)
+    ):
+        check.fail("input_data", "free of ints beyond 64 bits", max(array.flat, key=abs), TypeError)
     given = _check_dtype(check, "input_data", array)
     if dtype is None and given.name == "float64" and not isinstance(data, np.ndarray | np.generic):
         given = as_dtype(np.float32)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from msops.common.dim import require_static
 from msops.common.dtype import DType, describe
 from msops.common.errors import ShapeError
 from msops.common.spec import UNKNOWN, Shape
@@ -30,6 +32,10 @@ def _range_text(kind: str, low: float | None, high: float | None) -> str:
 
 def _within(value: float, low: float | None, high: float | None) -> bool:
     return (low is None or value >= low) and (high is None or value <= high)
+
+
+def _fits_a_float(value: Any) -> bool:
+    return bool(abs(int(value)) <= sys.float_info.max if is_int(value) else not math.isnan(value))
 
 
 class Validator:
@@ -88,6 +94,7 @@ class Validator:
     ) -> int:
         """Requires an int from `low` to `high`, both included."""
         if not is_int(value) or not _within(value, low, high):
+            require_static(value)
             error = ValueError if is_int(value) else TypeError
             self.fail(name, _range_text("an int", low, high), repr(value), error)
         return int(value)
@@ -97,7 +104,8 @@ class Validator:
     ) -> float:
         """Requires an int or a float from `low` to `high`, both included. NaN is refused."""
         is_number = is_int(value) or isinstance(value, float | np.floating)
-        if not is_number or math.isnan(value) or not _within(value, low, high):
+        if not is_number or not _fits_a_float(value) or not _within(value, low, high):
+            require_static(value)
             error = ValueError if is_number else TypeError
             self.fail(name, _range_text("a number", low, high), repr(value), error)
         return float(value)
@@ -109,6 +117,7 @@ class Validator:
         values = value if isinstance(value, tuple | list) else (value,) * length
         all_ints = all(is_int(item) for item in values)
         if not all_ints or len(values) != length or not all(_within(v, low, high) for v in values):
+            require_static(value)
             allowed = f"{_range_text('an int', low, high)}, or a tuple of {length} of them"
             self.fail(name, allowed, repr(value), ValueError if all_ints else TypeError)
         return tuple(int(item) for item in values)
@@ -126,6 +135,8 @@ class Validator:
 
     def check_axis(self, name: str, axis: Any, rank: int) -> int:
         """Requires an axis of a tensor of this rank, and counts it from the front."""
+        if rank == 0:
+            self.fail(name, "an axis of the tensor", f"{axis!r} for one of rank 0")
         return self.check_int(name, axis, -rank, rank - 1) % rank
 
     def check_rank(self, name: str, shape: Shape, *ranks: int) -> Shape:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msops.common.dim import is_static
 from msops.common.dtype import COMPLEXES, FLOATS
-from msops.common.interpreter import Abstract, Interpreter
+from msops.common.interpreter import Abstract, Transformation, current
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, OpSpec
 from msops.common.tensor import Tensor, wrap
@@ -18,6 +18,22 @@ from msops.runtime.mutation import assign
 DIFFERENTIABLE = FLOATS | COMPLEXES
 STOP_GRADIENT = "StopGradient"
 _FILL = OpSpec("Fill")
+# Their bprops multiply by a derivative, which a complex gradient would need conjugated.
+_NEED_CONJUGATES = frozenset(
+    {
+        "BatchMatMul",
+        "Div",
+        "Exp",
+        "Log",
+        "MatMul",
+        "Mul",
+        "Pow",
+        "RealDiv",
+        "Sqrt",
+        "Square",
+        "Tanh",
+    }
+)
 
 
 def filled_like(tensor: Tensor, value: float) -> Tensor:
@@ -35,6 +51,11 @@ class Tracked(Abstract):
         self.shape, self.dtype = value._data.shape, value._data.dtype
 
     def concrete(self) -> Array:
+        if current.get() is None and not self.tape.is_finished:
+            raise RuntimeError(
+                "For 'grad', a tensor that it follows was used in another thread, where no "
+                "gradient is recorded. Call 'grad' inside that thread."
+            )
         return self.value._array()
 
     def successor(self) -> Tensor | None:
@@ -50,7 +71,7 @@ class _Entry(NamedTuple):
     saved: Any
 
 
-class Tape(Interpreter):
+class Tape(Transformation):
     """Follows the tensors given to `track`, and the Parameters in `weights`."""
 
     def __init__(self, weights: Iterable[Parameter] = ()) -> None:
@@ -58,7 +79,9 @@ class Tape(Interpreter):
         self.is_finished = False
         self.saved: list[Tensor] = []  # For `mutation.preserving`.
         self._entries: list[_Entry] = []
-        self._reads: dict[int, list[Tracked]] = {id(weight): [] for weight in weights}
+        self._reads: dict[int, list[Tracked]] = {
+            id(weight): [] for weight in weights if weight.requires_grad
+        }
         self._gradients: dict[Tracked, Tensor] = {}
 
     def __exit__(self, *details: object) -> None:
@@ -82,7 +105,7 @@ class Tape(Interpreter):
         source = self.source_of(tensor)
         return tensor if source is None else wrap(source.value._data)
 
-    def read(self, parameter: Parameter) -> Tensor:
+    def value_of(self, parameter: Parameter) -> Tensor:
         reads = self._reads.get(id(parameter))
         if reads is None:
             return read(parameter)
@@ -92,7 +115,7 @@ class Tape(Interpreter):
     def assign(self, parameter: Parameter, value: Tensor) -> None:
         assign(parameter, self.untracked(value))
 
-    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+    def apply(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
         tracked = [self.source_of(x) for x in inputs]
         if not any(tracked) or op.name == STOP_GRADIENT:
             return call(op, *map(self.untracked, inputs))
@@ -138,6 +161,11 @@ class Tape(Interpreter):
                 f"Cannot differentiate through '{op.name}': it {reason}. "
                 "Use ops.stop_gradient if its result is meant to be a constant."
             )
+        if op.name in _NEED_CONJUGATES and entry.outputs[0].dtype in COMPLEXES:
+            raise TypeError(
+                f"Cannot differentiate through '{op.name}' on {entry.outputs[0].dtype}: complex "
+                "gradients pass only through operators that move or add up elements."
+            )
         douts: list[Any] = [self.gradient(result) if result else None for result in entry.results]
         for result in entry.results:
             if result:
@@ -151,7 +179,8 @@ class Tape(Interpreter):
         return filled_like(source.value, 0) if found is None else found
 
     def weight_gradient(self, weight: Parameter) -> Tensor:
-        parts = [self._gradients[s] for s in self._reads[id(weight)] if s in self._gradients]
+        reads = self._reads.get(id(weight), ())
+        parts = [self._gradients[source] for source in reads if source in self._gradients]
         return sum(parts[1:], parts[0]) if parts else filled_like(weight, 0)
 
     def release(self) -> None:

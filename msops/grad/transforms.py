@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msops.common.errors import UnsupportedError
-from msops.common.interpreter import current
+from msops.common.interpreter import Abstract
 from msops.common.parameter import Parameter
 from msops.common.tensor import Tensor, as_tensor, is_tensor_like, wrap
 from msops.common.tree import leaves, map_leaves
@@ -17,6 +17,7 @@ from msops.common.validator import Validator
 from msops.grad.tape import DIFFERENTIABLE, Tape, Tracked, filled_like, shapes_differ
 from msops.runtime.dispatch import present
 from msops.runtime.graph.jit import follows_mode
+from msops.runtime.graph.trace import depend_on
 from msops.runtime.mutation import may_overlap, preserving
 
 _ONES: Any = object()  # The seed when none is given.
@@ -40,6 +41,9 @@ def _reverse_pass(
     sens: Any = _ONES,
 ) -> _Pass:
     tape = Tape(weights)
+    if tape.builds_graph:
+        for thing in (fn, *weights):
+            depend_on(thing)
 
     def track(leaf: Any) -> Tracked:
         return tape.track(as_tensor(leaf, check.operator, "input to differentiate"))
@@ -59,9 +63,7 @@ def _reverse_pass(
             gradients = inputs, tuple(tape.weight_gradient(weight) for weight in weights)
     finally:
         tape.release()
-    if current.get() is None:
-        gradients = _with_own_memory(gradients, [] if sens is _ONES else list(leaves(sens)))
-    return _Pass(output, *gradients)
+    return _Pass(output, *_with_own_memory(gradients, list(leaves(sens))))
 
 
 def _on_tensors(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
@@ -93,11 +95,13 @@ def _seeds(check: Validator, tape: Tape, output: Any, sens: Any) -> list[tuple[T
 
 def _with_own_memory(gradients: Any, seeds: list[Any]) -> Any:
     """Bprops pass `dout` on and broadcast it, but writing to one result must change no other."""
-    given = [as_tensor(seed, "grad", "sens")._array() for seed in seeds if is_tensor_like(seed)]
+    given = [getattr(seed, "_data", seed) for seed in seeds]
     owners: set[int] = set()
 
     def own(gradient: Tensor) -> Tensor:
-        array = gradient._array()
+        array = present(gradient)._data
+        if isinstance(array, Abstract):  # A write would only point the Tensor elsewhere.
+            return wrap(array)
         owner = id(array if array.base is None else array.base)
         is_broadcast = 0 in array.strides or (
             isinstance(array, np.ndarray) and not array.flags.writeable
@@ -137,8 +141,9 @@ def _value_and_gradient(
     parameters = _weights(check, weights)
 
     def run(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        for position in positions:
-            check.check_int("grad_position", position, 0, len(args) - 1)
+        if positions and max(positions) >= len(args):
+            allowed = f"below the number of positional arguments, {len(args)}"
+            check.fail("grad_position", allowed, grad_position)
         result = _reverse_pass(check, fn, args, kwargs, positions, parameters, has_aux=has_aux)
         of_inputs: Any = result.input_gradients
         of_weights: Any = result.weight_gradients
@@ -208,7 +213,8 @@ class GradOperation:
 
     Args:
         get_all: Return a tuple with the gradient for every tensor input.
-        get_by_list: Return the gradients for `weights`. With `get_all`, return both as a pair.
+        get_by_list: Return the gradients for `weights`, by default a Cell's trainable Parameters.
+            With `get_all`, return both as a pair.
         sens_param: The gradient function takes the output's gradient as its last argument, or as
             `sens=`. Otherwise that is all ones.
 
@@ -231,6 +237,8 @@ class GradOperation:
     def __call__(self, fn: Callable[..., Any], weights: Any = None) -> Callable[..., Any]:
         check, last = Validator("GradOperation"), self._last
         _check_function(check, fn)
+        if weights is None and self.get_by_list and hasattr(fn, "trainable_params"):
+            weights = fn.trainable_params()
         # MindSpore code asks for the function again at every step; keep its compiled graphs.
         key = isinstance(weights, Parameter), [id(weight) for weight in _weights(check, weights)]
         if last is None or last[0] is not fn or last[1] != key:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from msops import ops
 from msops.common.dim import is_static
-from msops.common.interpreter import Abstract, Interpreter
+from msops.common.interpreter import Abstract, Transformation
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, OpSpec
 from msops.common.tensor import Tensor, as_tensor, wrap
 from msops.common.tree import leaves, map_leaves
 from msops.common.validator import Validator
 from msops.grad.registry import batching_rules
+from msops.grad.tape import shapes_differ
 from msops.runtime.dispatch import as_outputs, as_result, call, present, read
 from msops.runtime.graph.jit import follows_mode
+from msops.runtime.graph.trace import depend_on
 from msops.runtime.mutation import assign
 
 _check = Validator("vmap")
@@ -37,14 +40,14 @@ class _Batched(Abstract):
         )
 
 
-class _Batcher(Interpreter):
+class _Batcher(Transformation):
     size: int
 
     def batch_of(self, tensor: Tensor) -> Tensor | None:
         data = tensor._data
         return data.value if isinstance(data, _Batched) and data.level is self else None
 
-    def read(self, parameter: Parameter) -> Tensor:
+    def value_of(self, parameter: Parameter) -> Tensor:
         return read(parameter)
 
     def assign(self, parameter: Parameter, value: Tensor) -> None:
@@ -52,7 +55,7 @@ class _Batcher(Interpreter):
             _check.fail(f"value assigned to {parameter.name}", "unmapped", "one for each item")
         assign(parameter, value)
 
-    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+    def apply(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
         batches = [self.batch_of(x) for x in inputs]
         batched = tuple(batch is not None for batch in batches)
         if not any(batched):
@@ -70,6 +73,10 @@ def _item_by_item(op: OpSpec, inputs: Sequence[Any], batched: Sequence[bool], si
         as_outputs(call(op, *(x[i] if b else x for x, b in zip(inputs, batched, strict=True))))
         for i in range(size)
     ]
+    for first, other in zip([*results[0]] * size, itertools.chain(*results), strict=True):
+        if shapes_differ(first, other):
+            given = f"shapes {first.shape} and {other.shape}"
+            _check.fail(f"result of {op.label}", "of one shape for every item", given)
     return as_result([ops.stack(items) for items in zip(*results, strict=True)])
 
 
@@ -113,6 +120,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
                 _check.check_int(name, axis)
 
     def mapped(*args: Any, **kwargs: Any) -> Any:
+        depend_on(fn)
         level, sizes = _Batcher(), []
 
         def enter(leaf: Any, axis: int | None) -> Any:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import math
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import numpy as np
 
 from msops.common.dtype import DType
 from msops.common.registry import Registry
 from msops.common.spec import UNKNOWN, OpSpec, Specs, TensorSpec
-from msops.common.validator import is_int
+from msops.common.validator import Validator, is_int
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MAX_RANK = 32 if np.__version__.startswith("1.") else 64
 
 shape_rules: Registry[str, Callable[..., Any]] = Registry("InferShape")
 type_rules: Registry[str, Callable[..., Any]] = Registry("InferType")
@@ -65,7 +71,22 @@ def infer(op: OpSpec, inputs: Specs) -> tuple[TensorSpec, ...]:
             f"For '{op.name}', InferShape must return a tuple of sizes (-1 if unknown) for each "
             f"of the {len(dtypes)} outputs, but got {shapes}."
         )
-    return tuple(TensorSpec(tuple(map(int, s)), d) for s, d in zip(shapes, dtypes, strict=True))
+    outputs = tuple(TensorSpec(tuple(map(int, s)), d) for s, d in zip(shapes, dtypes, strict=True))
+    for spec in outputs:
+        _check_addressable(op, spec)
+    return outputs
+
+
+def _check_addressable(op: OpSpec, spec: TensorSpec) -> None:
+    """NumPy's limits, which hold even for an empty array or a view."""
+    if spec.ndim > _MAX_RANK:
+        Validator(op.label).fail("output", f"of rank {_MAX_RANK} at most", f"rank {spec.ndim}")
+    size = math.prod(max(n, 1) for n in spec.shape) * spec.dtype.itemsize
+    if size > sys.maxsize:
+        raise MemoryError(
+            f"For '{op.label}', the output {spec} would take {size:,} bytes of addresses, but an "
+            f"array can have only {sys.maxsize:,}."
+        )
 
 
 def _is_sequence(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -10,11 +11,11 @@ from msops.common.errors import UnsupportedError
 from msops.common.interpreter import current
 from msops.common.parameter import DEFAULT_NAME, Parameter, ParameterTuple
 from msops.common.spec import TensorSpec
-from msops.common.tensor import Tensor
+from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.tree import leaves
 from msops.common.validator import Validator
 from msops.runtime.graph.jit import Compiled
-from msops.runtime.graph.trace import depend_on, is_graph_input
+from msops.runtime.graph.trace import check_change, depend_on, note_creation
 from msops.runtime.prepared import spec_of
 
 __all__ = ["Cell"]
@@ -50,11 +51,13 @@ class Cell:
     _auto_prefix: bool
     _version: int
     _declared_inputs: tuple[Any, ...] | None
-    _input_signature: list[TensorSpec] | None
+    _input_signature: list[Any] | None
+    _keyword_signature: dict[str, Any]
 
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
         if hasattr(type(self), "bprop"):
             raise UnsupportedError(f"'Cell.bprop', which '{type(self).__name__}' defines")
+        note_creation(self)
         vars(self).update(
             training=False,
             _cells={},
@@ -91,8 +94,8 @@ class Cell:
     def _graph_state(self) -> Hashable:
         return self._version, self.training
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_compiled_methods"}
+    def _graph_parts(self) -> list[Cell]:
+        return self.cells()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_cells" not in vars(self):
@@ -104,7 +107,12 @@ class Cell:
         elif name in self._params and type(value) is Tensor:  # As in MindSpore, it is written.
             self._params[name].set_data(value)
             return
+        elif name in self._params and isinstance(value, int | float):
+            allowed = "a Parameter or a Tensor, as it holds a Parameter"
+            Validator(type(self).__name__).fail(name, allowed, value, TypeError)
         elif name != "training":
+            if name not in vars(self) or vars(self)[name] is not value:
+                check_change(self, name)
             self._register(name, value)
         super().__setattr__(name, value)
 
@@ -114,6 +122,8 @@ class Cell:
 
     def _register(self, name: str, value: Any) -> None:
         vars(self)["_version"] += 1
+        if isinstance(value, Compiled):  # The Parameters of a compiled Cell belong here too.
+            value = vars(value)["__wrapped__"]
         if not isinstance(value, Cell):
             self._cells.pop(name, None)
         if not isinstance(value, Parameter):
@@ -211,17 +221,26 @@ class Cell:
         fn(self)
         return self
 
-    def set_inputs(self, *inputs: Any) -> None:
+    def set_inputs(self, *inputs: Any, **kwargs: Any) -> None:
         """Declares the inputs, so that one graph serves every size that is given as None.
 
         Args:
             inputs: The arguments of `construct`, with `Tensor(shape=[None, 3], dtype=...)` for
                 each tensor whose shape may change.
+            kwargs: Some of the arguments, by name.
         """
-        self._declared_inputs = inputs
-        self._input_signature = [
-            spec_of(getattr(x, "_data", x)) for x in leaves(inputs) if is_graph_input(x)
-        ]
+        signature = inspect.signature(self.construct)
+        try:
+            signature.bind_partial(*inputs, **kwargs)
+        except TypeError as error:
+            raise ValueError(
+                f"For 'set_inputs', the inputs must fit 'construct': {error}."
+            ) from None
+        # A call may pass by name what was declared by position, and the other way round.
+        names = [n for n, p in signature.parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        by_name = {n: _specs(x) for n, x in (*zip(names, inputs, strict=False), *kwargs.items())}
+        self._declared_inputs, self._keyword_signature = (*inputs, *kwargs.values()), by_name
+        self._input_signature = [*map(by_name.get, names), *map(_specs, inputs[len(names) :])]
 
     def get_inputs(self) -> tuple[Any, ...] | None:
         """What `set_inputs` was given."""
@@ -237,6 +256,12 @@ class Cell:
         ]
         inside = "".join(f"\n  {child}" for child in children) + "\n" * bool(children)
         return f"{type(self).__name__}({self.extend_repr()}{inside})"
+
+
+def _specs(argument: Any) -> list[TensorSpec | None]:
+    return [
+        spec_of(getattr(x, "_data", x)) if is_tensor_like(x) else None for x in leaves(argument)
+    ]
 
 
 def _join(path: str, name: str) -> str:

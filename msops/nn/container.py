@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
+from msops.common.errors import UnsupportedError
 from msops.common.validator import Validator
 from msops.nn.cell import Cell
 
@@ -132,3 +133,6 @@ class CellList(_Sequence):
     def __init__(self, cells: Iterable[Cell] = (), *, auto_prefix: bool = True) -> None:
         super().__init__(auto_prefix)
         self.extend(cells)
+
+    def construct(self, *inputs: Any) -> Any:
+        raise UnsupportedError("calling a CellList, or mapping one with 'vmap'")

@@ -55,16 +55,15 @@ from msops.ops.comparison import (
     logical_or,
     not_equal,
 )
-from msops.ops.convolution import (
-    Conv2D,
+from msops.ops.convolution import Conv2D, Conv3D
+from msops.ops.convolution_functions import conv1d, conv2d, conv3d, conv_transpose2d
+from msops.ops.convolution_grad import (
     Conv2DBackpropFilter,
     Conv2DBackpropInput,
     Conv2DTranspose,
-    Conv3D,
     Conv3DBackpropFilter,
     Conv3DBackpropInput,
 )
-from msops.ops.convolution_functions import conv1d, conv2d, conv3d, conv_transpose2d
 from msops.ops.creation import Fill, arange, fill, full, ones, ones_like, zeros, zeros_like
 from msops.ops.elementwise import Select, clamp, select, where
 from msops.ops.gather import (

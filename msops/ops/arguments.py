@@ -9,11 +9,12 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from msops.common.dim import Dim
-from msops.common.dtype import ALL_DTYPES, DType, as_dtype, describe
+from msops.common.dtype import ALL_DTYPES, FLOATS, DType, as_dtype, describe
+from msops.common.interpreter import Abstract, is_tracing
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor, is_tensor_like
 from msops.common.validator import Validator, is_int
-from msops.runtime.dispatch import call
+from msops.runtime.dispatch import call, present
 
 T = TypeVar("T", bound=type)
 
@@ -32,8 +33,17 @@ def apply(op: OpSpec, *inputs: Tensor) -> Tensor:
     return result
 
 
+def _is_transformed(tensor: Tensor) -> bool:
+    return not is_tracing() and isinstance(present(tensor)._data, Abstract)
+
+
 def plain(value: Any) -> Any:
     """A tensor or array that stands for an axis or a shape, as Python numbers."""
+    if isinstance(value, Tensor) and value.dtype in FLOATS and _is_transformed(value):
+        raise RuntimeError(
+            "Under 'grad' or 'vmap', a float tensor cannot stand for a number such as a bound of "
+            "'arange' or the value of 'pad'. Use ops.stop_gradient if it is meant to be a constant."
+        )
     return value.tolist() if is_tensor_like(value) or isinstance(value, np.generic) else value
 
 

@@ -21,8 +21,8 @@ _DTYPES = {bool: types.bool_, int: types.int64, float: types.float32, complex: t
 
 def number_dtype(operator: str, name: str, value: Any) -> DType:
     """The dtype that a Python number, or a formula over unknown sizes, has on its own."""
-    if isinstance(value, Dim):  # Any sizes show whether the formula gives an int or a float.
-        value = value.evaluate(lambda _: range(1009, 1073))
+    if isinstance(value, Dim):
+        return types.float32 if value.is_float() else types.int64
     for python_type, dtype in _DTYPES.items():
         if isinstance(value, python_type):
             return dtype

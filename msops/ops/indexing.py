@@ -62,7 +62,10 @@ def _item(item: Any) -> Any:
     if isinstance(item, slice):
         return _bound(item.start, END), _bound(item.stop, END), _bound(item.step, 1)
     if isinstance(item, bool | np.bool_ | list | tuple | range):
-        item = np.array(item, None if np.size(item) else np.int64)
+        try:
+            item = np.array(item, None if np.size(item) else np.int64)
+        except ValueError:
+            _refuse("nested lists of different lengths")
         if item.dtype.kind not in "biu":
             _refuse(f"a list of {item.dtype}")
         return _Listed(item)

@@ -66,6 +66,7 @@ def common_dtype(operator: str, x: Any, y: Any, *, wraps: bool = False) -> DType
     if dtype in types.INTEGERS and isinstance(number, int) and not wraps:
         limits = np.iinfo(dtype.numpy)
         if not limits.min <= number <= limits.max:
+            Validator(operator).check_int("number", number, -(2**63), 2**63 - 1)
             return promote(operator, dtype, types.int64)
     return dtype
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from msops.common.dim import Dim
+from msops.common.dim import Dim, require_static
 from msops.common.errors import ShapeError
 from msops.common.spec import OpSpec, Shape
 from msops.common.tensor import Tensor, as_tensor
@@ -51,6 +51,7 @@ class WindowValidator(Validator):
         if len(sizes) == 1 and (self.repeats or not is_sequence):
             sizes *= self.rank
         if not all_ints or len(sizes) != self.rank or not all(0 < n <= MAX_EXTENT for n in sizes):
+            require_static(value)
             allowed = f"an int from 1 to {MAX_EXTENT}, or a tuple of {self.rank} of them"
             error = ValueError if all_ints else ArgumentError if is_sequence else TypeError
             if self.operator in ("AvgPool", "AvgPoolGrad"):  # MindSpore checks these two in C++.
@@ -74,6 +75,7 @@ class WindowValidator(Validator):
                 len(pair) == 2 and 0 <= min(pair) <= max(pair) <= MAX_EXTENT for pair in pairs
             )
         ):
+            require_static(value)
             allowed = (
                 f"an int from 0 to {MAX_EXTENT}, a tuple of {self.rank} of them, "
                 f"or a start and an end for each of the {self.rank} spatial axes"

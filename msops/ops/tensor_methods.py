@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from msops.common.errors import UnsupportedError
-from msops.common.parameter import Parameter
 from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.validator import Validator, is_int
 from msops.ops import activation, arithmetic, comparison, layout, reduction, unary
@@ -15,7 +14,6 @@ from msops.ops.gather import gather, gather_d
 from msops.ops.indexing import getitem, setitem
 from msops.ops.linear import matmul
 from msops.ops.promotion import NUMBER_TYPES, cast
-from msops.ops.structure import assign
 
 _ARITHMETIC = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "truediv": "Div", "floordiv": "FloorDiv",
@@ -34,13 +32,6 @@ def _operator(name: str, *, swap: bool = False) -> Callable[[Tensor, Any], Any]:
         elif not (is_tensor_like(other) or isinstance(other, NUMBER_TYPES)):
             return NotImplemented
         return binary(name, other, self) if swap else binary(name, self, other)
-
-    return method
-
-
-def _in_place(name: str) -> Callable[[Parameter, Any], Tensor]:
-    def method(self: Parameter, other: Any) -> Tensor:
-        return assign(self, binary(name, self, other))
 
     return method
 
@@ -196,5 +187,3 @@ _METHODS: dict[str, Any] = {
 
 for _name, _method in _METHODS.items():
     setattr(Tensor, _name, _method)
-for _symbol, _name in _ARITHMETIC.items():
-    setattr(Parameter, f"__i{_symbol}__", _in_place(_name))

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from msops.common.interpreter import Abstract, current
+from msops.common.interpreter import Abstract, Interpreter, current
+from msops.common.parameter import Parameter
 from msops.common.spec import Array, OpSpec, TensorSpec
 from msops.common.tensor import Tensor, as_tensor, is_device_array, wrap
 from msops.common.validator import Validator
 from msops.infer.registry import value_dependent_inputs
 from msops.kernels import memory
 from msops.kernels.backend import select_backend
-from msops.runtime.dispatch import as_result, lookup, resident
-from msops.runtime.mutation import copy_into, may_overlap, writable
+from msops.runtime.dispatch import as_result, call, lookup, read, resident
+from msops.runtime.mutation import assign, copy_into, may_overlap, writable
 from msops.runtime.prepared import carve, spec_of
 
 
@@ -38,6 +39,26 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
+class _Conversions(Interpreter):
+    """Notes the copies that a front end makes of its arguments, as in promoting a dtype."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[OpSpec, Sequence[Tensor], Tensor]] = []
+
+    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+        result = call(op, *inputs)
+        if inputs and not may_overlap(result._data, inputs[0]._data):
+            self.calls.append((op, inputs, result))
+        return result
+
+    def read(self, parameter: Parameter) -> Tensor:
+        return read(parameter)
+
+    def assign(self, parameter: Parameter, value: Tensor) -> None:
+        assign(parameter, value)
+
+
 class Executor:
     """An operator bound to its input and output buffers. `prepare` makes one.
 
@@ -46,8 +67,10 @@ class Executor:
             plain copy of each input or output that the kernel cannot use as it lies.
     """
 
-    def __init__(self, op: OpSpec, inputs: Sequence[Tensor], out: Any) -> None:
-        self._check = Validator(op.label)
+    def __init__(
+        self, op: OpSpec, inputs: Sequence[Tensor], out: Any, first: Sequence[Executor] = ()
+    ) -> None:
+        self._check, self._first = Validator(op.label), first
         if current.get() is not None and any(isinstance(x._data, Abstract) for x in inputs):
             inputs[0]._array()  # While tracing, this sends the function to pynative mode.
             self._check.fail("inputs", "plain tensors in 'prepare'", "ones under 'grad' or 'vmap'")
@@ -68,7 +91,9 @@ class Executor:
         strided = prepared.kernel.takes_strided_inputs
         self._staged_inputs = [self._stage(array, strided) for array in self._inputs]
         self._staged_outputs = [self._stage(y._array(), False) for y in self._outputs]
-        self.workspace_size: int = self._end and self._end + memory.ALIGNMENT
+        self.workspace_size: int = max(
+            [self._end and self._end + memory.ALIGNMENT, *(e.workspace_size for e in first)]
+        )
 
     def _checked_outputs(self, out: Any) -> list[Tensor]:
         check, specs = self._check, self._prepared.outputs
@@ -78,7 +103,7 @@ class Executor:
         if len(given) != len(specs):
             check.fail("out", f"{len(specs)} tensors", len(given))
         outputs = [as_tensor(y, check.operator, "out") for y in given]
-        others = list(self._inputs)
+        others = self._sources()
         for y, spec in zip(outputs, specs, strict=True):
             check.check_type_name("out", y.dtype, {spec.dtype})
             check.check_shape("out", y.shape, spec.shape)
@@ -90,6 +115,9 @@ class Executor:
             others.append(array)
         self._backend.device_of(others)
         return outputs
+
+    def _sources(self) -> list[Array]:
+        return [array for executor in (self, *self._first) for array in executor._inputs]
 
     def _stage(self, array: Array, strided: bool) -> tuple[int, TensorSpec] | None:
         """Where in the workspace the array's plain copy goes, if it needs one."""
@@ -119,7 +147,7 @@ class Executor:
             check.fail("workspace", place, type(block).__name__, TypeError)
         if not block.flags.c_contiguous or not getattr(block.flags, "writeable", True):
             check.fail("workspace", "contiguous and writable", "an array that is not")
-        if any(_overlap(block, a) for a in (*self._inputs, *(y._data for y in self._outputs))):
+        if any(_overlap(block, a) for a in (*self._sources(), *(y._data for y in self._outputs))):
             check.fail("workspace", "apart from the inputs and outputs", "memory that overlaps")
         self._backend.device_of([block, *self._inputs])
         return block.reshape(-1).view(np.uint8)[-_address(block) % memory.ALIGNMENT :]
@@ -134,6 +162,9 @@ class Executor:
         """
         prepared = self._prepared
         with self._backend.scope(self._device, stream):
+            block = self._aligned(workspace)
+            for executor in self._first:
+                executor.run(workspace, stream)
             for i in self._valued:
                 now, then = (
                     spec_of(self._inputs[i], with_value=True).value,
@@ -141,7 +172,6 @@ class Executor:
                 )
                 if now != then:
                     self._check.fail(f"input {i}", f"{then}, as it was when prepared", now)
-            block = self._aligned(workspace)
             targets = [writable(y, self._check.operator) for y in self._outputs]
             inputs = _buffers(block, self._inputs, self._staged_inputs)
             outputs = _buffers(block, targets, self._staged_outputs)
@@ -189,8 +219,9 @@ def prepare(op: Any, *inputs: Any, out: Any = None) -> Executor:
     """
     if isinstance(op, type) or not hasattr(op, "bind"):
         Validator("prepare").fail("op", "an instance of a Primitive", repr(op), TypeError)
-    spec, tensors = op.bind(*inputs)
-    return Executor(spec, tensors, out)
+    with (conversions := _Conversions()):
+        spec, tensors = op.bind(*inputs)
+    return Executor(spec, tensors, out, [Executor(*each) for each in conversions.calls])
 
 
 def synchronize() -> None:

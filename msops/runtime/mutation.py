@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from msops.common.dim import is_static
 from msops.common.errors import TraceError
-from msops.common.interpreter import Abstract, current
+from msops.common.interpreter import Abstract, current, is_tracing
 from msops.common.parameter import Parameter
 from msops.common.spec import Array
 from msops.common.tensor import Tensor, is_device_array, is_tensor_like, to_host, wrap
@@ -65,30 +66,64 @@ def copy_into(array: Array, value: Array) -> None:
         array[...] = value
 
 
+class _Outdated(Abstract):
+    """What a followed tensor holds once memory that it would have shared has been written."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, data: Abstract) -> None:
+        self.shape, self.dtype = data.shape, data.dtype
+
+    def concrete(self) -> NoReturn:
+        _refuse_shared_write()
+
+    successor = concrete
+
+
+def _refuse_shared_write() -> NoReturn:
+    if is_tracing():
+        raise TraceError("the memory that a view shares with its base")
+    raise RuntimeError(
+        "Under 'grad' or 'vmap', a write cannot pass between a view and its base. Write to the "
+        "base in one step, as in x[0, 1] = v, and copy() any view that is needed after a write."
+    )
+
+
 def assign(target: Tensor, value: Tensor) -> None:
     """Gives `target` a value of its own shape and dtype, in any mode. No gradient flows into a
     Parameter's new value; a graph makes the write each time it is replayed."""
     check, top = Validator("Assign"), current.get()
     check.check_same_dtype("value", value.dtype, "variable", target.dtype)
-    if top is None:
+    if top is None or is_static(value.shape + target.shape):
         check.check_shape("value", value.shape, target.shape)
+    if top is None:
         overwrite(target, value._array())
         return
-    value = present(value)
+    value, relatives = present(value), top.views.relatives(target)
+    followed = [other for other in relatives if _is_followed(other)]
     if isinstance(target, Parameter):
         token = current.set(top.parent)
         try:
             top.assign(target, value)
         finally:
             current.reset(token)
-    elif isinstance(target._data, Abstract):
-        target._data = value._data
-    elif top.builds_graph:  # A replay could not repeat a write to memory outside the graph.
+    elif top.builds_graph and not _is_followed(target):  # A replay could not repeat the write.
         raise TraceError("the value to write into a Tensor made outside the graph")
-    elif isinstance(value._data, Abstract):
-        target._data = value._data
-    else:
+    elif not _is_followed(target) and not _is_followed(value):
         overwrite(target, value._data)
+    elif len(followed) < len(relatives):  # Those hold real memory, which would miss the write.
+        _refuse_shared_write()
+    else:
+        target._data = value._data if _is_followed(value) else value.copy()._data
+    for other in followed:
+        other._data = _Outdated(other._data)
+
+
+def _is_followed(tensor: Tensor) -> bool:
+    data = tensor._data
+    if isinstance(data, _Outdated):
+        return True
+    return isinstance(data, Abstract) and isinstance(present(tensor)._data, Abstract)
 
 
 def _set_data(self: Parameter, data: Any) -> Parameter:

@@ -1,12 +1,13 @@
 """Runs one case on MindSpore and on msops, and compares what the two do.
 
 A case is a function of the library's top module, so the same text runs on both. MindSpore is
-imported only when a case runs.
+imported only when a case runs. It runs in pynative mode, and msops both that way and as a graph.
 """
 
 import contextlib
 import functools
 import inspect
+import warnings
 
 import numpy as np
 import pytest
@@ -70,11 +71,24 @@ def _arrays(result):
     return [y.asnumpy() for y in (result if isinstance(result, tuple | list) else [result])]
 
 
-def _outputs(library, make, inputs):
-    return _arrays(make(library)(*_tensors(library, inputs)))
+def _eagerly(fn):
+    return fn
 
 
-def _gradients(library, make, inputs):
+def _as_graph(fn):
+    def run(*inputs):
+        with warnings.catch_warnings():  # An axis or a shape given as a Tensor cannot be traced.
+            warnings.filterwarnings("ignore", ".* needs the value of a tensor")
+            return msops.jit(fn)(*inputs)
+
+    return run
+
+
+def _outputs(library, make, inputs, mode=_eagerly):
+    return _arrays(mode(make(library))(*_tensors(library, inputs)))
+
+
+def _gradients(library, make, inputs, mode=_eagerly):
     operator, tensors = make(library), _tensors(library, inputs)
     chosen = [i for i, x in enumerate(inputs) if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
 
@@ -84,14 +98,17 @@ def _gradients(library, make, inputs):
         y = y[0] if isinstance(y, tuple) else y
         return (y * library.Tensor(floats(*y.shape))).sum()
 
-    return _arrays(library.grad(loss, tuple(range(len(chosen))))(*(tensors[i] for i in chosen)))
+    gradient = mode(library.grad(loss, tuple(range(len(chosen)))))
+    return _arrays(gradient(*(tensors[i] for i in chosen)))
 
 
 def _assert_same(run, make, inputs):
-    theirs, ours = (run(library, make, inputs) for library in libraries())
-    assert [(y.shape, y.dtype) for y in ours] == [(y.shape, y.dtype) for y in theirs]
-    for actual, expected in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-5)
+    theirs = run(libraries()[0], make, inputs)
+    for mode in (_eagerly, _as_graph):
+        ours = run(msops, make, inputs, mode)
+        assert [(y.shape, y.dtype) for y in ours] == [(y.shape, y.dtype) for y in theirs]
+        for actual, expected in zip(ours, theirs, strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-5)
 
 
 def assert_same_values(make, *inputs):
@@ -109,8 +126,9 @@ def assert_same_error(make, *inputs):
     mindspore, _ = libraries()
     with pytest.raises((TypeError, ValueError, RuntimeError, IndexError)) as theirs:
         _outputs(mindspore, make, inputs)
-    with pytest.raises(theirs.type, match="For '"):
-        _outputs(msops, make, inputs)
+    for mode in (_eagerly, _as_graph):
+        with pytest.raises(theirs.type, match="For '"):
+            _outputs(msops, make, inputs, mode)
 
 
 def assert_same_signature(path):

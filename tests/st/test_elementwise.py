@@ -134,8 +134,9 @@ def test_numpy_operands_and_other_objects():
     assert {x: 1}[x] == 1
 
 
-def test_augmented_assignment_leaves_other_names_alone():
-    x = y = ms.Tensor([1.0])
+@pytest.mark.parametrize("kind", [ms.Tensor, ms.Parameter])
+def test_augmented_assignment_leaves_other_names_alone(kind):
+    x = y = kind([1.0])
     y += 1
     assert (x.item(), y.item()) == (1, 2)
 

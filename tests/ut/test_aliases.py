@@ -1,6 +1,9 @@
+import functools
 import importlib
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +23,9 @@ import msops as ms
         ("import msops.common.dtype as mstype; found = mstype.float32", ms.float32),
         ("import msops.context as context; found = context.set_context", ms.set_context),
         ("from msops.nn.layer.conv import Conv2d as found", ms.nn.Conv2d),
+        ("from msops.nn.optim.momentum import Momentum as found", ms.nn.Momentum),
+        ("from msops.nn.loss.loss import LossBase as found", ms.nn.LossBase),
+        ("from msops import bool as found", ms.bool_),
         ("from msops.common.api import _pynative_executor as e; found = e.sync()", None),
     ],
 )
@@ -35,6 +41,9 @@ def test_deep_paths_resolve(statement, expected):
         ("ms.ops.Erf", AttributeError),
         ("ms.nn.LSTM", AttributeError),
         ("ms.Tensor(1.0).erf", AttributeError),
+        ("ms.nn.ReLU().register_forward_hook", AttributeError),
+        ("ms.ops.ReLU().shard", AttributeError),
+        ("ms.vmap(ms.nn.CellList([ms.nn.ReLU()]))(ms.Tensor([1.0]))", NotImplementedError),
         ("from msops.ops.operations import Erf", ImportError),
         ("import msops.dataset", ImportError),
         ("ms.set_context(device_target='Ascend')", NotImplementedError),
@@ -43,6 +52,22 @@ def test_deep_paths_resolve(statement, expected):
 def test_what_is_missing_points_to_what_is_supported(statement, error):
     with pytest.raises(error, match=r"msops does not support .* docs/mindspore\.md"):
         exec(statement)
+
+
+def test_the_docs_list_exactly_what_is_supported():
+    page = (Path(__file__).parents[2] / "docs" / "mindspore.md").read_text()
+    section = page.partition("## What is supported")[2].partition("\n## ")[0]
+    listed = set()
+    for row in (line.split("|")[2:-1] for line in section.splitlines() if line.startswith("|")):
+        if any("Primitives in" in cell for cell in row):
+            continue
+        prefixes = ["ops.", "ops.", "nn."] if len(row) == 3 else [""]
+        for prefix, cell in zip(prefixes, row, strict=True):
+            listed.update(prefix + name for name in re.findall(r"`([\w.]+)`", cell))
+    public = {f"{part}.{name}" for part in ("ops", "nn") for name in getattr(ms, part).__all__}
+    assert public - listed == set()
+    for path in listed:
+        functools.reduce(getattr, path.split("."), ms)
 
 
 @pytest.mark.parametrize("name", ["msops", "msops.ops", "msops.nn", "msops.testing"])

@@ -91,3 +91,12 @@ def test_a_small_workspace_is_refused_before_anything_is_written():
     with pytest.raises(ValueError, match=f"at least {executor.workspace_size} bytes"):
         executor.run(bytearray(executor.workspace_size - 1))
     assert not out.any()
+
+
+def test_an_input_that_needs_converting_is_read_at_each_run():
+    x, y = np.array([1, 2], np.int32), np.array([0.5, 0.5], np.float32)
+    executor = ms.prepare(ms.ops.Add(), x[::-1], y)
+    x[...] = 10, 20
+    assert executor.run(np.empty(executor.workspace_size, np.uint8)).tolist() == [20.5, 10.5]
+    with pytest.raises(ValueError, match="overlaps"):
+        ms.prepare(ms.ops.Add(), x, y, out=x.view(np.float32))

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -137,7 +139,7 @@ def test_vmap_and_grad_compose(mode):
     [
         (lambda: ms.grad(3), TypeError, "'fn' must be a function"),
         (lambda: ms.grad(abs, None), ValueError, "'grad_position' must be given"),
-        (lambda: ms.grad(abs, 1)(X), ValueError, "'grad_position' must be an int from 0 to 0"),
+        (lambda: ms.grad(abs, 1)(X), ValueError, "'grad_position' must be below the number"),
         (lambda: ms.grad(abs, 0, [X]), TypeError, "'weights' must be of type Parameter"),
         (lambda: ms.grad(lambda x: 1.0)(X), TypeError, "must be a Tensor"),
         (lambda: ms.grad(abs, has_aux=True)(X), ValueError, "several outputs"),
@@ -151,3 +153,40 @@ def test_vmap_and_grad_compose(mode):
 def test_bad_use_is_named(make, error, text):
     with pytest.raises(error, match=text):
         make()
+
+
+def test_a_frozen_weight_has_no_gradient(mode):
+    net = nn.Dense(2, 1)
+    gradient = ms.grad(net, None, net.trainable_params())
+    assert values(gradient(Tensor([4.0, 5.0]))) == ([[4, 5]], [1])
+    net.weight.requires_grad = False
+    assert values(gradient(Tensor([4.0, 5.0]))) == ([[0, 0]], [1])
+
+
+def test_get_by_list_defaults_to_the_cells_parameters(mode):
+    gradient = ops.GradOperation(get_by_list=True)(nn.Dense(2, 1))
+    assert values(gradient(Tensor([4.0, 5.0]))) == ([[4, 5]], [1])
+
+
+def test_complex_gradients_pass_only_where_no_conjugate_is_needed(mode):
+    z = Tensor([1 + 2j, 3j])
+    assert ms.grad(lambda z: ops.pad(z, (1, 1)) + z[0])(z).tolist() == [5, 1]
+    with pytest.raises(TypeError, match="'Mul' on Complex"):
+        ms.grad(lambda z: z * z)(z)
+
+
+def test_a_bound_of_arange_is_not_a_silent_constant():
+    with pytest.raises(RuntimeError, match="bound of 'arange'"):
+        ms.grad(lambda start: ops.arange(start, 3.0))(Tensor(1.0))
+    constant = ms.grad(lambda start: ops.arange(ops.stop_gradient(start), 3.0) * start)
+    assert constant(Tensor(1.0)).item() == 3
+
+
+def test_vmap_names_an_operator_whose_items_differ_in_shape():
+    with pytest.raises(ValueError, match="'result of Unique' must be of one shape for every item"):
+        ms.vmap(ops.Unique())(Tensor([[1, 1], [1, 2]]))
+
+
+def test_a_followed_tensor_cannot_slip_into_another_thread():
+    with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="another thread"):
+        ms.grad(lambda x: pool.submit(ops.square, x).result() + x)(X)

@@ -1,8 +1,10 @@
 import copy
+import functools
 import gc
 import inspect
 import random
 import tracemalloc
+import types
 import warnings
 
 import numpy as np
@@ -325,3 +327,144 @@ def test_memory_stays_flat_over_many_shapes(graph_mode, count):
     finally:
         tracemalloc.stop()
     assert late - early < 40_000
+
+
+def test_a_cell_recompiles_when_a_child_that_it_never_calls_changes(graph_mode):
+    layers = nn.CellList([Wrapped(ops.neg)])
+    net = Wrapped(lambda x: functools.reduce(lambda y, layer: layer(y), net.layers, x))
+    net.layers = layers
+    assert net(Tensor(2.0)).item() == -2
+    layers.append(Wrapped(ops.square))
+    assert net(Tensor(2.0)).item() == 4
+
+
+@pytest.mark.parametrize("transform", [ms.jit, ms.grad, ms.vmap])
+def test_a_method_recompiles_when_its_cell_changes(graph_mode, transform):
+    class Net(nn.Cell):
+        def scaled(self, x):
+            return x * (2 if self.training else 3)
+
+    net = Net()
+    fn = transform(net.scaled)
+    assert fn(Tensor([1.0])).item() == 3
+    net.set_train()
+    assert fn(Tensor([1.0])).item() == 2
+
+
+def test_set_inputs_goes_by_argument(graph_mode):
+    traces = []
+
+    class Net(nn.Cell):
+        def construct(self, x, y):
+            traces.append(None)
+            return x.sum() + y.sum()
+
+        @ms.jit
+        def negated(self, x):
+            return -x
+
+    net, weight = Net(), Parameter([1.0])
+    rows, vector = (Tensor(shape=shape, dtype=ms.float32) for shape in ([None, 2], [None]))
+    net.set_inputs(rows, y=vector)
+    assert [net(y=ops.ones(n), x=ops.ones((n, 2))).item() for n in (1, 2)] == [3, 6]
+    assert [net(ops.ones((n, 2)), weight).item() for n in (1, 2)] == [3, 5]
+    assert len(traces) == 2
+    assert net.negated(Tensor(1)).item() == -1
+    with pytest.raises(ValueError, match="must fit 'construct'"):
+        net.set_inputs(z=vector)
+
+
+def test_a_residual_fuses_under_a_dynamic_batch_unless_it_might_broadcast():
+    w, image = normal(2, 2, 1, 1), Tensor(shape=[None, 2, 3, 3], dtype=ms.float32)
+
+    def block(x, other):
+        y = ops.conv2d(x, w) + x
+        return ops.conv2d(ops.conv2d(y, w) + y, w) + other
+
+    net = Wrapped(block)
+    net.set_inputs(image, image)
+    epilogues = [step.op.attrs.get("epilogue") for step in ms.explain(net, image, image).steps]
+    assert epilogues == [("residual",), ("residual",), (), None]
+    x, other = normal(3, 2, 3, 3), normal(1, 2, 3, 3)
+    np.testing.assert_allclose(ms.jit(net)(x, other), block(x, other), atol=1e-5)
+
+
+def test_formulas_over_unknown_sizes_keep_pythons_types():
+    def fn(x):
+        rows, columns = x.shape
+        return x * (6 // (columns - x[0].shape[0] + rows)), x * rows**-1, x * (rows * np.int64(2))
+
+    net, x = Wrapped(fn), ops.ones((2, 1), ms.int32)
+    net.set_inputs(Tensor(shape=[None, None], dtype=ms.int32))
+    results = ms.jit(net, fullgraph=True)(x)
+    assert [y[0].item() for y in results] == [3, 0.5, 4]
+    assert [y.dtype for y in results] == [ms.int32, ms.float32, ms.int32]
+
+
+def test_setting_an_attribute_falls_back_unless_the_cell_is_new(graph_mode):
+    class Total(nn.Cell):
+        total = 0
+
+        def construct(self, x):
+            self.total = self.total + nn.SequentialCell(nn.ReLU(), nn.Flatten())(x)
+            return self.total
+
+    net = Total()
+    with pytest.warns(ms.MsopsWarning, match="attribute 'total'"):
+        assert [net(Tensor([[1.0]])).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_objects_that_may_hide_tensors_fall_back():
+    box = types.SimpleNamespace(y=Tensor(1.0))
+    doubled = ms.jit(lambda box: box.y * 2)
+    with pytest.warns(ms.MsopsWarning, match="SimpleNamespace that it passes"):
+        assert doubled(box).item() == 2
+    box.y = Tensor(5.0)
+    assert doubled(box).item() == 10
+    with pytest.warns(ms.MsopsWarning, match="SimpleNamespace that it returns"):
+        assert ms.jit(lambda x: types.SimpleNamespace(y=-x))(box.y).y.item() == -5
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: ops.avg_pool2d(x, x.shape[2:]),
+        lambda x: ops.max_pool2d(x, 2, padding=x.shape[2] // 2),
+        lambda x: x / Tensor(x.shape[2]),
+        lambda x: x / np.sqrt(x.shape[2]),
+    ],
+)
+def test_an_unknown_size_where_a_number_is_needed_falls_back(graph_mode, fn):
+    net, x = Wrapped(fn), normal(1, 1, 2, 2)
+    net.set_inputs(Tensor(shape=[1, 1, None, None], dtype=ms.float32))
+    with pytest.warns(ms.MsopsWarning, match="size of a dynamic axis"):
+        np.testing.assert_array_equal(copy.deepcopy(net)(x), fn(x))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_does_not_inherit_compiled_methods(duplicate):
+    class Scale:
+        factor = 1
+
+        @ms.jit
+        def apply(self, x):
+            return x * self.factor
+
+    first = Scale()
+    first.apply(Tensor(1))
+    second = duplicate(first)
+    second.factor = 5
+    assert (second.apply(Tensor(1)).item(), first.apply(Tensor(1)).item()) == (5, 1)
+
+
+def test_a_compiled_cell_keeps_its_parameters():
+    net = Wrapped(ms.jit(nn.Dense(1, 1)))
+    assert [p.name for p in net.trainable_params()] == ["fn.weight", "fn.bias"]
+    assert len(net.fn.trainable_params()) == 2
+
+
+def test_freezing_does_not_fold_a_half_filter_away():
+    conv = nn.Conv2d(1, 1, 1, weight_init=1e-3, dtype=ms.float16)
+    net = nn.SequentialCell(conv, nn.BatchNorm2d(1, gamma_init=1e-5))
+    y = ms.jit(net, freeze=True)(Tensor([[[[6e4]]]], ms.float16))
+    assert y.item() == pytest.approx(6e-4, rel=2e-3)

@@ -165,3 +165,9 @@ def test_a_changed_container_is_compiled_again(mode):
 def test_bad_arguments(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_a_number_cannot_replace_a_parameter():
+    optimizer = nn.SGD(nn.Dense(1, 1).trainable_params())
+    with pytest.raises(TypeError, match="'learning_rate' must be a Parameter or a Tensor"):
+        optimizer.learning_rate = 0.5

@@ -69,3 +69,23 @@ def test_a_refused_setting_changes_nothing():
     with pytest.raises(ValueError, match="'device_target' must be one of 'CPU', 'GPU'"):
         ms.set_context(mode=ms.GRAPH_MODE, device_target="TPU")
     assert ms.get_context("mode") == ms.PYNATIVE_MODE
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "text"),
+    [
+        (lambda x: x + 2**70, ValueError, "range of Int64"),
+        (lambda x: x < 2**63, ValueError, "'Less', the 'number'"),
+        (lambda x: x * 1.0 * 10**400, ValueError, "range of Float32"),
+        (lambda x: ms.Tensor([1, 2**70]), TypeError, "beyond 64 bits"),
+        (lambda x: x[(None,) * 70], ValueError, "at most, but got rank 71"),
+        (lambda x: x[:0].reshape(0, 2**70), MemoryError, "For 'Reshape'"),
+        (lambda x: x.broadcast_to((2**40, 2**40, 2)), MemoryError, "For 'BroadcastTo'"),
+        (lambda x: x[[[0], [0, 1]]], IndexError, "different lengths"),
+        (lambda x: ms.ops.arange(2**70, 2**70 + 2), ValueError, "64-bit ints"),
+        (lambda x: ms.ops.hamming_window(3, alpha=10**400), ValueError, "'alpha'"),
+    ],
+)
+def test_absurd_arguments_are_named(call, error, text):
+    with pytest.raises(error, match=text):
+        call(ms.Tensor([1, 2]))

@@ -10,7 +10,7 @@ from msops.common import registry
 from msops.common.cache import BoundedCache
 from msops.common.context import GRAPH_MODE, settings
 from msops.common.errors import TraceError, UnsupportedError, warn
-from msops.common.interpreter import current
+from msops.common.interpreter import current, is_tracing
 from msops.common.parameter import Parameter
 from msops.common.spec import UNKNOWN, Array, Arrays, TensorSpec
 from msops.common.tensor import UNKNOWN_RANK, Placeholder, Tensor, as_tensor, is_tensor_like
@@ -23,6 +23,7 @@ from msops.runtime.graph.trace import Freezer, Stateful, Tracer, depend_on, is_g
 
 SIGNATURES_KEPT = 32
 STATES_KEPT = 3  # For each signature: enough to go back and forth between training and testing.
+_CONSTRUCTS = ("construct", "_construct_as_graph")  # What `set_inputs` speaks of.
 
 _overrides: list[None] = []  # Its length tells graphs that a kernel or rule has been replaced.
 registry.on_override.append(lambda: _overrides.append(None))
@@ -52,11 +53,24 @@ class _ByIdentity:
 
 
 def _constant_key(value: Any) -> Hashable:
+    if isinstance(value, slice):
+        return slice, *map(_constant_key, (value.start, value.stop, value.step))
     if isinstance(value, int | float | complex | str):
         return type(value).__name__, repr(value)
     if isinstance(value, Parameter) or not isinstance(value, Hashable):
         return _ByIdentity(value)
     return type(value), value
+
+
+class _BoundMethods(dict["Compiled", "Compiled"]):
+    """One instance's compiled methods. A copy of the instance starts with none."""
+
+    def __init__(self, instance: object = None) -> None:
+        super().__init__()
+        self.instance = instance
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _BoundMethods, ()
 
 
 class Compiled:
@@ -75,6 +89,7 @@ class Compiled:
     ) -> None:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._owner = fn, fn if owner is None else owner
+        self._takes_declared_inputs = True
         self._fullgraph, self._freeze = fullgraph, freeze
         self._snapshot: dict[int, tuple[Parameter, Array]] = {}
         self._entries: BoundedCache[Hashable, list[_Entry]] = BoundedCache(SIGNATURES_KEPT)
@@ -84,7 +99,9 @@ class Compiled:
         """As a method, it keeps its graphs in the instance, so that they go when that goes."""
         if instance is None:
             return self
-        bound: dict[Compiled, Compiled] = vars(instance).setdefault("_compiled_methods", {})
+        bound: _BoundMethods | None = vars(instance).get("_compiled_methods")
+        if bound is None or bound.instance is not instance:
+            bound = vars(instance)["_compiled_methods"] = _BoundMethods(instance)
         if self not in bound:
             bound[self] = Compiled(
                 self._fn.__get__(instance, kind),
@@ -92,13 +109,19 @@ class Compiled:
                 fullgraph=self._fullgraph,
                 freeze=self._freeze,
             )
+            bound[self]._takes_declared_inputs = self._fn.__name__ in _CONSTRUCTS
         return bound[self]
 
+    def __getattr__(self, name: str) -> Any:
+        """A compiled Cell still offers `set_train`, `trainable_params` and the rest."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._fn, name)
+
     def _call_python(self, *args: Any, **kwargs: Any) -> Any:
-        if current.get() is not None:
+        if is_tracing():
             for value in (self._owner, *leaves((args, kwargs))):
-                if isinstance(value, Stateful):
-                    depend_on(value)
+                depend_on(value)
         if not self._freeze:
             return self._fn(*args, **kwargs)
         with Freezer(self._snapshot):
@@ -132,9 +155,11 @@ class Compiled:
 
         structure = fingerprint(describe, (args, kwargs) if kwargs else args)
         specs = [TensorSpec(x.shape, x.dtype) for x in inputs]
-        declared = getattr(self._owner, "_input_signature", None)
-        if declared is not None:
-            specs = _declared_specs(declared, specs)
+        if (
+            self._takes_declared_inputs
+            and getattr(self._owner, "_input_signature", None) is not None
+        ):
+            specs = _declared_specs(self._owner, args, kwargs)
         arrays = [x._data for x in inputs if not isinstance(x._data, Placeholder)]
         backend = select_backend(arrays)
         device = backend.device_of(arrays)
@@ -157,6 +182,9 @@ class Compiled:
     ) -> _Entry:
         tracer = Tracer()
         try:
+            for leaf in leaves(arguments):  # It could change between calls without a sign.
+                if not (isinstance(leaf, Hashable | slice) or is_tensor_like(leaf)):
+                    raise TraceError(f"the contents of the {type(leaf).__name__} that it passes")
             graph = tracer.trace(self._call_python, arguments, specs)
         except TraceError as error:
             if not may_fall_back:
@@ -175,17 +203,28 @@ def _as_tensor_if_array(leaf: Any) -> Any:
     return as_tensor(leaf, "jit", "argument") if is_tensor_like(leaf) else leaf
 
 
-def _declared_specs(declared: Sequence[TensorSpec], given: list[TensorSpec]) -> list[TensorSpec]:
-    check = Validator("set_inputs")
-    if len(declared) != len(given):
-        check.fail("inputs", f"{len(declared)} tensors, as declared", len(given))
-    specs = []
-    for index, (spec, actual) in enumerate(zip(declared, given, strict=True)):
-        check.check_type_name(f"input {index}", actual.dtype, {spec.dtype})
-        if spec.shape == UNKNOWN_RANK:  # Each rank gets a graph of its own.
-            spec = TensorSpec((UNKNOWN,) * actual.ndim, spec.dtype)
-        check.check_shape(f"input {index}", actual.shape, spec.shape)
-        specs.append(spec)
+def _declared_specs(owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[TensorSpec]:
+    """A spec for each graph input: the one declared for its position or name, or else its own.
+
+    A declaration is one spec, or a list with a spec or None for each leaf of the argument.
+    """
+    declared = dict(enumerate(owner._input_signature)) | getattr(owner, "_keyword_signature", {})
+    check, specs = Validator("set_inputs"), []
+    for key, argument in (*enumerate(args), *kwargs.items()):
+        name, given = f"input {key}", list(leaves(argument))
+        models = declared.get(key) or [None] * len(given)
+        models = [models] if isinstance(models, TensorSpec) else models
+        if len(models) != len(given):
+            check.fail(name, f"of {len(models)} items, as declared", len(given))
+        for model, leaf in zip(models, given, strict=True):
+            if is_graph_input(leaf):
+                x = as_tensor(leaf, "jit", name)
+                spec = model or TensorSpec(x.shape, x.dtype)
+                if spec.shape == UNKNOWN_RANK:  # Each rank gets a graph of its own.
+                    spec = TensorSpec((UNKNOWN,) * x.ndim, spec.dtype)
+                check.check_type_name(name, x.dtype, {spec.dtype})
+                check.check_shape(name, x.shape, spec.shape)
+                specs.append(spec)
     return specs
 
 
@@ -210,7 +249,8 @@ def jit(
 
     It is traced once for each signature: the shapes and dtypes of its tensors and the values of
     its other arguments. Parameters are read at each call; any other tensor that it closes over
-    is a constant of the graph.
+    is a constant of the graph. Python's side effects happen only during the trace, except that
+    setting an attribute of a Cell makes the function run in pynative mode.
 
     Args:
         function: What to compile.

@@ -15,6 +15,8 @@ from msops.kernels.backend import Backend
 from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.prepared import Prepared, input_specs
 
+_KEEP_THE_BATCH = (*CONV, *MAX_POOL, *AVG_POOL, "BatchNormInfer", "BiasAdd", "Cast", "ReLU")
+
 
 def optimize(graph: Graph, backend: Backend, *, freeze: bool) -> None:
     remove_dead_code(graph)
@@ -93,7 +95,7 @@ def _fuse_epilogue(graph: Graph, conv: Node, user: Node) -> Node | None:
         step = "relu"
     elif user.op.name == "BiasAdd" and not done and _follows_channels(conv, user):
         step = "bias"
-    elif user.op.name == "Add" and "residual" not in done and _same_shape(result, others[0]):
+    elif user.op.name == "Add" and "residual" not in done and _same_shape(graph, result, others[0]):
         step = "residual"
     else:
         return None
@@ -101,9 +103,20 @@ def _fuse_epilogue(graph: Graph, conv: Node, user: Node) -> Node | None:
     return Node(conv.op.derive(epilogue=(*done, step)), conv.inputs + others, user.outputs)
 
 
-def _same_shape(first: Value, second: Value) -> bool:
-    # An unknown size might turn out to be 1 and broadcast.
-    return first.spec.shape == second.spec.shape and UNKNOWN not in first.spec.shape
+def _same_shape(graph: Graph, first: Value, second: Value) -> bool:
+    """An unknown size might turn out to be 1 and broadcast, unless both have it from one place."""
+    shape = first.spec.shape
+    if shape != second.spec.shape or UNKNOWN in shape[1:]:
+        return False
+    if shape[0] != UNKNOWN:
+        return True
+    origins: dict[Value, Value] = {}  # The earliest value that is sure to have the same batch.
+    for node in graph.nodes:
+        sources = [origins.get(value, value) for value in node.inputs]
+        is_even_sum = node.op.name == "Add" and sources[0] is sources[1]
+        if node.op.name in _KEEP_THE_BATCH or is_even_sum:
+            origins[node.outputs[0]] = sources[0]
+    return origins.get(first, first) is origins.get(second, second)
 
 
 def _fold_batch_norm(graph: Graph, conv: Node, user: Node) -> Node | None:
@@ -125,6 +138,9 @@ def _fold_batch_norm(graph: Graph, conv: Node, user: Node) -> Node | None:
         ]
     if not all(np.isfinite(array).all() for array in folded):
         return None
+    peaks = np.abs(weight).reshape(len(weight), -1).max(axis=1) * np.abs(factor)
+    if conv.outputs[0].dtype == np.float16 and ((peaks > 0) & (peaks < 2**-14)).any():
+        return None  # A whole filter would underflow.
     graph.notes["BatchNorm folded into a convolution"] += 1
     inputs = (conv.inputs[0], *map(graph.constant, folded))
     return Node(conv.op.derive(epilogue=("bias",)), inputs, user.outputs)

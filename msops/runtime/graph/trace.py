@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from numbers import Number
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
+from msops.common.dim import Dim
+from msops.common.dtype import DType
 from msops.common.errors import TraceError
-from msops.common.interpreter import Interpreter, current
+from msops.common.interpreter import Transformation, current
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, OpSpec, TensorSpec
 from msops.common.tensor import Tensor, is_tensor_like, wrap
@@ -23,21 +28,46 @@ class Stateful(Protocol):
 
     def _graph_state(self) -> Hashable: ...
 
+    def _graph_parts(self) -> Iterable[Stateful]:
+        """What a trace may read through this object without calling it."""
 
-def depend_on(owner: Stateful) -> None:
-    """Makes the graph being traced, if there is one, valid only while `owner` is unchanged."""
+
+def depend_on(thing: object) -> None:
+    """Makes the graph being traced, if there is one, valid only while `thing` is unchanged.
+
+    A method stands for its object. What is not Stateful is ignored.
+    """
+    tracer, owner = _tracer(), getattr(thing, "__self__", thing)
+    if tracer is not None and isinstance(owner, Stateful) and id(owner) not in tracer.owners:
+        tracer.owners[id(owner)] = owner
+        for part in owner._graph_parts():
+            depend_on(part)
+
+
+def note_creation(thing: object) -> None:
+    """Says that `thing` is new, so that a trace in progress may change it freely."""
+    if (tracer := _tracer()) is not None:
+        tracer.created[id(thing)] = thing
+
+
+def check_change(thing: object, name: str) -> None:
+    """Stops a trace that sets an attribute of an older object: a replay would not set it."""
+    if (tracer := _tracer()) is not None and id(thing) not in tracer.created:
+        raise TraceError(f"the value to keep in the attribute '{name}' at each call")
+
+
+def _tracer() -> Tracer | None:
     level = current.get()
-    while level is not None:
-        if isinstance(level, Tracer):
-            level.owners[id(owner)] = owner
+    while level is not None and level.parent is not None:
         level = level.parent
+    return level if isinstance(level, Tracer) else None
 
 
 def is_graph_input(leaf: object) -> bool:
     return is_tensor_like(leaf) and not isinstance(leaf, Parameter)
 
 
-class Tracer(Interpreter):
+class Tracer(Transformation):
     """Infers each operator and records it. It is always the bottom of the stack."""
 
     def __init__(self) -> None:
@@ -45,6 +75,7 @@ class Tracer(Interpreter):
         self.builds_graph = True
         self.graph = Graph()
         self.owners: dict[int, Stateful] = {}
+        self.created: dict[int, object] = {}
         self._held: dict[int, Value] = {}  # By Parameter: the value that it holds by now.
         self._assigned: dict[int, Parameter] = {}
         self._captured: dict[int, tuple[Array, Value]] = {}
@@ -57,12 +88,12 @@ class Tracer(Interpreter):
             self._captured[id(data)] = data, self.graph.constant(tensor._array().copy())
         return self._captured[id(data)][1]
 
-    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+    def apply(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
         node = self.graph.node(op, [self._value(x) for x in inputs])
         self.graph.nodes.append(node)
         return as_result([wrap(value) for value in node.outputs])
 
-    def read(self, parameter: Parameter) -> Tensor:
+    def value_of(self, parameter: Parameter) -> Tensor:
         if id(parameter) not in self._held:
             value = self._held[id(parameter)] = Value(self.graph, spec_of(parameter._data))
             self.graph.parameters[value] = parameter
@@ -89,20 +120,24 @@ class Tracer(Interpreter):
         return graph
 
     def _result(self, leaf: Any) -> Any:
-        return self._value(present(leaf)) if isinstance(leaf, Tensor) else leaf
+        if isinstance(leaf, Tensor):
+            return self._value(present(leaf))
+        if leaf is not None and not isinstance(leaf, Number | np.generic | str | DType | Dim):
+            raise TraceError(f"the contents of the {type(leaf).__name__} that it returns")
+        return leaf
 
 
-class Freezer(Interpreter):
+class Freezer(Transformation):
     """Reads each Parameter from a snapshot, which its first read takes."""
 
     def __init__(self, snapshot: dict[int, tuple[Parameter, Array]]) -> None:
         super().__init__()
         self._snapshot = snapshot
 
-    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
+    def apply(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
         return call(op, *inputs)
 
-    def read(self, parameter: Parameter) -> Tensor:
+    def value_of(self, parameter: Parameter) -> Tensor:
         if id(parameter) not in self._snapshot:
             self._snapshot.setdefault(id(parameter), (parameter, parameter._data.copy()))
         return wrap(self._snapshot[id(parameter)][1])
