@@ -28,6 +28,7 @@ from msops.kernels.cpu.convolution_tiles import (
 _WANTED_CHUNKS = 64
 _CHUNK_CYCLES = 16_000  # Shorter chunks cost more to hand out than they gain.
 _IN_A_ROUND = 64  # kInARound in convolution_problem.h.
+_PLANAR_STEPS = 160  # kMostPlanarSteps in convolution_direct.cpp.
 _STRIP_SIZE = 6 * 67 * 32  # kStripSize in convolution_points.h.
 
 
@@ -132,6 +133,21 @@ def _direct_blocks(
     return tile, Blocking(panel, groups, panels), chunks()
 
 
+def _planes_in_place(problem: Problem, machine: Machine, tile: Shape, panel: int) -> bool:
+    """Whether sums along pixels can go straight to the target. Vectors then overlap at the ends
+    of rows, so each must be stored just once, and none may reach past a row or the last plane."""
+    width, lanes = problem.positions[3], machine.lanes
+    steps = problem.taps * problem.source_channels
+    return (
+        not (problem.channels_last or machine.converts)
+        and problem.phase_count == 1
+        and steps <= (_PLANAR_STEPS if problem.target_channels <= 16 else 48)  # Else no gain.
+        and problem.target_channels % panel == 0
+        and (width % tile[3] or tile[3]) >= lanes
+        and round_up(tile[3], lanes) <= 1.15 * tile[3]
+    )
+
+
 def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> Plan:
     sources, targets = problem.source_channels, problem.target_channels
     tile, blocking, chunks = _direct_blocks(problem, machine, cycles, along_pixels)
@@ -147,7 +163,8 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     channels = groups * min(panels * panel, targets)
     if along_pixels:
         pitch = machine.odd_lines(staging.span(tile) + machine.lanes)
-        sums = pitch * (channels + panel)
+        in_place = _planes_in_place(problem, machine, tile, panel)
+        sums = 0 if in_place else pitch * (channels + panel)
     else:
         pitch = round_up(channels + (machine.lanes - 1) * (groups > 1), machine.lanes)
         pitch = machine.odd_lines(pitch) if pitch > machine.line else pitch
@@ -164,7 +181,7 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
         "along_pixels" if along_pixels else "across_channels",
         "convolution_direct.cpp",
         params,
-        scratch=machine.line + staging.size + sums + machine.table(2 * math.prod(tile) + 8),
+        scratch=machine.line + staging.size + sums + machine.table(2 * (math.prod(tile) + 8)),
         packed=machine.line + machine.lines(packed),
         chunks=chunks,
     )

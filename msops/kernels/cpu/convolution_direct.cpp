@@ -6,6 +6,9 @@
 
 namespace {
 
+// Each of these steps reads a cache line of its own, and a block of them must stay in L1.
+constexpr int64_t kMostPlanarSteps = 160;
+
 struct Direct {
   Problem problem;
   Memory memory;
@@ -96,6 +99,10 @@ struct Chunk : Place {
   Epilogue epilogue;
   Upcoming& upcoming;
 
+  View<A> target_as_sums(const Tile& box) const {
+    return {reinterpret_cast<A*>(target.from(box.origin).data), target.stride};
+  }
+
   const A* windows(const Direct& plan, int64_t group) const {
     return staged + group * plan.problem.source_channels() * plan.staging.advance[kC];
   }
@@ -110,10 +117,8 @@ struct Chunk : Place {
 
 void sum_across_channels(const Direct& plan, const Chunk& chunk) {
   const Tile box = chunk.target_box(plan);
-  View<A> sums{chunk.sums, interleaved(box.size, plan.sums_pitch)};
-  if (plan.in_place) {
-    sums = {reinterpret_cast<A*>(chunk.target.from(box.origin).data), chunk.target.stride};
-  }
+  const View<A> sums = plan.in_place ? chunk.target_as_sums(box)
+                                     : View<A>{chunk.sums, interleaved(box.size, plan.sums_pitch)};
   int64_t *rows = chunk.tables, *outs = rows + plan.tiling.tile.pixels();
   const int64_t width = plan.blocking.panel, channels = chunk.block.channels.count;
   for (const Phase& phase : plan.phases) {
@@ -123,13 +128,16 @@ void sum_across_channels(const Direct& plan, const Chunk& chunk) {
     list_pixels(rows, size, plan.staging.advance);
     list_pixels(outs, size, cells.stride);
     const Span steps = plan.steps_of(phase);
+    // In planes, only the taps of one row share a cache line.
+    const bool crowded = !plan.problem.channels_last && phase.axis(kW).count == 1;
+    const int64_t most_steps = crowded ? kMostPlanarSteps : kMostSteps;
     for (int64_t group = 0; group < chunk.block.groups.count; ++group) {
       const A* weights = chunk.weights(plan, group, steps);
       for (int64_t c = 0; c < channels; c += width, weights += plan.panel_size()) {
         multiply({chunk.windows(plan, group), rows, plan.steps + steps.first,
                          size.pixels(), steps.count, weights, width, min(width, channels - c),
                          cells.data + group * channels + c, outs, false,
-                         next_weights(weights, steps.count, width), chunk.upcoming});
+                         next_weights(weights, steps.count, width), chunk.upcoming, most_steps});
       }
     }
   }
@@ -137,11 +145,11 @@ void sum_across_channels(const Direct& plan, const Chunk& chunk) {
   emit(chunk.target, box.origin, sums, box.size, chunk.epilogue);
 }
 
-// sums[i * pitch + at[j] + lane] = sum over k of weights[k][i] * windows[steps[k] + at[j] + lane]
+// sums[i * pitch + to[j] + lane] = sum over k of weights[k][i] * windows[steps[k] + at[j] + lane]
 template <int Rows, int Vectors>
 MSOPS_INLINE void multiply_planes(const A* windows, const int64_t* at, const int64_t* steps,
-                                  int64_t step_count, const A* weights, A* sums_out, int64_t pitch,
-                                  bool add) {
+                                  int64_t step_count, const A* weights, A* sums_out,
+                                  const int64_t* to, int64_t pitch, bool add) {
   const A* pixels[Vectors];
   MSOPS_UNROLL
   for (int j = 0; j < Vectors; ++j) pixels[j] = windows + at[j];
@@ -155,7 +163,7 @@ MSOPS_INLINE void multiply_planes(const A* windows, const int64_t* at, const int
   }
   A* outs[Vectors];
   MSOPS_UNROLL
-  for (int j = 0; j < Vectors; ++j) outs[j] = sums_out + (pixels[j] - windows);
+  for (int j = 0; j < Vectors; ++j) outs[j] = sums_out + to[j];
   if (add) {
     each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
       sums[i][j] += load(outs[j] + i * pitch);
@@ -167,27 +175,35 @@ MSOPS_INLINE void multiply_planes(const A* windows, const int64_t* at, const int
 }
 
 constexpr int kMostPlanes = 6;
-constexpr int64_t kMostPlanarSteps = 160;
 
-// One phase of one group. The sums lie as the staged pixels do, a plane for each channel.
+// The vectors of a tile: where each starts in the staged tile, and in the planes of its sums.
+struct Vectors {
+  int64_t *at, *to, count;
+  View<A> sums;
+};
+
+// One phase of one group.
 template <int Rows>
 MSOPS_NOINLINE void sum_planes(const Direct& plan, const Chunk& chunk, int64_t group, Span steps,
-                               int64_t vectors) {
+                               const Vectors vectors) {
   constexpr int kVectors = min(8, kSums / Rows);
-  int64_t* const at = chunk.tables;
-  for (int64_t j = vectors; j % kVectors; ++j) at[j] = at[j - 1];  // Summed twice, harmlessly.
-  const int64_t block = steps_per_block(steps.count, kMostPlanarSteps), pitch = plan.sums_pitch;
+  int64_t *const at = vectors.at, *const to = vectors.to;
+  for (int64_t j = vectors.count; j % kVectors; ++j) {
+    at[j] = at[j - 1], to[j] = to[j - 1];  // Summed twice, harmlessly.
+  }
+  const int64_t block = steps_per_block(steps.count, kMostPlanarSteps);
   const int64_t panels = ceil_div(chunk.block.channels.count, Rows), size = plan.panel_size();
   const A *weights = chunk.weights(plan, group, steps), *windows = chunk.windows(plan, group);
-  A* const sums = chunk.sums + group * chunk.block.channels.count * pitch;
+  const int64_t pitch = vectors.sums.stride[kC];
+  A* const sums = vectors.sums.data + group * chunk.block.channels.count * pitch;
   int64_t k = 0;
   do {
     const int64_t count = min(block, steps.count - k), *offsets = plan.steps + steps.first + k;
-    for (int64_t j = 0; j < vectors; j += kVectors) {
+    for (int64_t j = 0; j < vectors.count; j += kVectors) {
       for (int64_t panel = 0; panel < panels; ++panel) {
         multiply_planes<Rows, kVectors>(windows, at + j, offsets, count,
                                         weights + panel * size + k * Rows,
-                                        sums + panel * Rows * pitch, pitch, k > 0);
+                                        sums + panel * Rows * pitch, to + j, pitch, k > 0);
         chunk.upcoming.advance(Rows * kVectors * count);
       }
     }
@@ -197,19 +213,26 @@ MSOPS_NOINLINE void sum_planes(const Direct& plan, const Chunk& chunk, int64_t g
 void sum_along_pixels(const Direct& plan, const Chunk& chunk) {
   const auto sum = with_constant<kMostPlanes>(
       plan.blocking.panel, [](auto rows) { return &sum_planes<decltype(rows)::value>; });
-  const Index target_size = plan.problem.target_size();
-  View<const A> sums{chunk.sums, plan.staging.advance};
-  sums.stride[kC] = plan.sums_pitch;
+  const Span channels = chunk.block.span(plan.problem.target_channels());
   for (const Phase& phase : plan.phases) {
-    const Index size = phase.size_in(chunk.tile, target_size);
+    const Index size = phase.size_in(chunk.tile, plan.problem.target_size());
     if (size.pixels() == 0) continue;
-    const int64_t vectors = list_vectors(chunk.tables, size, sums.stride);
+    const Tile box = Tile{chunk.tile.origin, size}.with(channels);
+    Vectors vectors{chunk.tables, chunk.tables, 0, {chunk.sums, plan.staging.advance}};
+    if (plan.in_place) {
+      vectors.sums = chunk.target_as_sums(box);
+      vectors.to += plan.tiling.tile.pixels() + 8;
+      vectors.count = list_row_vectors(vectors.at, size, plan.staging.advance);
+      list_row_vectors(vectors.to, size, vectors.sums.stride);
+    } else {  // The sums lie as the staged pixels do.
+      vectors.sums.stride[kC] = plan.sums_pitch;
+      vectors.count = list_vectors(vectors.at, size, plan.staging.advance);
+    }
     for (int64_t group = 0; group < chunk.block.groups.count; ++group) {
       sum(plan, chunk, group, plan.steps_of(phase), vectors);
     }
-    const Tile box =
-        Tile{chunk.tile.origin, size}.with(chunk.block.span(plan.problem.target_channels()));
-    emit(phase.cells_of(chunk.target), box.origin, sums, box.size, chunk.epilogue);
+    if (plan.in_place && chunk.epilogue.empty()) return;
+    emit(phase.cells_of(chunk.target), box.origin, vectors.sums, box.size, chunk.epilogue);
   }
 }
 

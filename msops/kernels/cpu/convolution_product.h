@@ -42,6 +42,7 @@ struct Product {
   bool add;  // To what c holds.
   Ahead ahead;
   Upcoming& upcoming;
+  int64_t most_steps = kMostSteps;
 };
 
 // Keeps GCC from loading a vector again for each multiply that uses it.
@@ -160,7 +161,7 @@ inline void multiply(const Product& p) {
   const int64_t rows = p.row_count / tiles, tall_tiles = p.row_count % tiles;
   const auto short_tile = tile_function(rows, vectors);
   const auto tall_tile = tile_function(rows + 1, vectors);
-  const int64_t block = steps_per_block(p.step_count, kMostSteps);
+  const int64_t block = steps_per_block(p.step_count, p.most_steps);
   const int64_t pace =
       min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64 / kStepsAtOnce);
   uintptr_t ahead = p.ahead.bytes ? p.ahead.address : reinterpret_cast<uintptr_t>(&p);

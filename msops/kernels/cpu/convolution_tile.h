@@ -204,6 +204,23 @@ inline int64_t list_vectors(int64_t* offsets, const Index& size, const Index& st
   return count;
 }
 
+// The same for rows of at least L pixels whose gaps must not be touched: the last vector of each
+// row overlaps the one before it.
+inline int64_t list_row_vectors(int64_t* offsets, const Index& size, const Index& stride) {
+  int64_t count = 0;
+  for (int64_t n = 0; n < size[kN]; ++n) {
+    for (int64_t d = 0; d < size[kD]; ++d) {
+      for (int64_t h = 0; h < size[kH]; ++h) {
+        const int64_t row = n * stride[kN] + d * stride[kD] + h * stride[kH];
+        const int64_t last = row + size[kW] - L;
+        for (int64_t next = row; next < last; next += L) offsets[count++] = next;
+        offsets[count++] = last;
+      }
+    }
+  }
+  return count;
+}
+
 // A chunk works on some groups, and on some of the panels that their target channels are cut into.
 struct Blocking {
   int64_t panel;  // The channels in a panel.

@@ -32,6 +32,7 @@ GUARD = 0xFF  # NaN in every float type.
 
 PRODUCTS = {
     "few-channels": Case((3, 3, 23, 150), (5, 3, 3, 5), pads=(1, 2), epilogue=FUSED),
+    "long-rows": Case((2, 6, 40, 63), (12, 3, 3, 3), pads=1, epilogue=FUSED),
     "strided": Case((2, 7, 21, 45), (70, 7, 3, 3), strides=2, pads=1, epilogue=("bias",)),
     "many-steps": Case((2, 130, 6, 7), (48, 130, 3, 2), pads=((1, 0), (0, 1)), epilogue=FUSED),
     "unpadded": Case((3, 32, 9, 10), (64, 32, 1, 1), strides=(2, 1), epilogue=FUSED),
