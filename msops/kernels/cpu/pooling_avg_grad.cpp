@@ -105,6 +105,7 @@ MSOPS_NOINLINE void sum_rows(const Lane* spread, Box box, const Holders* holders
     const Lane* from = spread + holders->first;
     const auto sum_few = [&](auto count) MSOPS_INLINE_LAMBDA {
       const auto sum_at = [&](int64_t at) MSOPS_INLINE_LAMBDA {
+        prefetch(to + at, 4096);
         Values sum = read(from + at);
         MSOPS_UNROLL
         for (int i = 1; i < count.value; ++i) sum += read(from + shifts[i] + at);

@@ -27,37 +27,34 @@ constexpr Lane lowest() {
 
 template <int N> struct Constant { static constexpr int value = N; };
 
-// Converts lanes to another width. GCC would take the halves of a vector apart.
-template <class To, class From>
-MSOPS_INLINE Vec<To, lanes_of<From>> resize_lanes(From from) {
-#if defined(MSOPS_AVX2) && !defined(__clang__)
-  constexpr bool kOneRegister = sizeof(Codes) <= detail::kHardwareBytes && sizeof(Code) == 4;
-  if constexpr (kOneRegister && is_same<From, Vec<uint32_t, 8>> && is_same<To, uint8_t>) {
-    const auto words = __builtin_ia32_packusdw128((Vec<int, 4>)low_half(from),
-                                                  (Vec<int, 4>)high_half(from));
-    return (Vec<To, 8>)low_half((Vec<int64_t, 2>)__builtin_ia32_packuswb128(words, words))[0];
-  } else if constexpr (kOneRegister && is_same<From, Vec<uint32_t, 16>> && is_same<To, uint8_t>) {
-    Vec<To, 16> bytes;
-    asm("vpmovdb %1, %0" : "=v"(bytes) : "v"(from));
-    return bytes;
-  }
+// Whether to name the instructions that widen and narrow lanes. Left alone, GCC takes vectors apart.
+#if defined(MSOPS_AVX2) && !defined(MSOPS_CHECKED_ACCESS)
+constexpr bool kNamesInstructions = sizeof(Lane) == 4 && kVectorBytes == detail::kHardwareBytes;
+#else
+constexpr bool kNamesInstructions = false;
 #endif
-  return convert<To>(from);
-}
 
 // Reads V elements, each widened to a lane of type To.
 template <class To = Lane, class S>
 MSOPS_INLINE Vec<To, V> read(const S* p) {
-#if defined(MSOPS_AVX2) && !defined(MSOPS_CHECKED_ACCESS) && !defined(__clang__)
-  if constexpr (is_same<S, uint8_t> && sizeof(Codes) <= detail::kHardwareBytes) {
-    Vec<To, V> wide;
-    const auto& bytes = *reinterpret_cast<const detail::Bytes<V>*>(p);
-    if constexpr (sizeof(To) == 4) asm("vpmovzxbd %1, %0" : "=v"(wide) : "m"(bytes));
-    else asm("vpmovzxbq %1, %0" : "=v"(wide) : "m"(bytes));
+  using Wide = Vec<To, V>;
+  if constexpr (kNamesInstructions && (is_same<S, uint8_t> || is_same<S, float16>)) {
+    Wide wide;
+    const auto& bytes = *reinterpret_cast<const detail::Bytes<V * sizeof(S)>*>(p);
+    if constexpr (is_same<S, uint8_t>) asm("vpmovzxbd %1, %0" : "=v"(wide) : "m"(bytes));
+    else asm("vcvtph2ps %1, %0" : "=v"(wide) : "m"(bytes));
     return wide;
+  } else if constexpr (kNamesInstructions && is_same<S, bfloat16> && V == 8) {
+    constexpr uint32_t kFirst = 0x01008080, kNext = 0x02020000;  // Two bytes over two of zeros.
+    Wide wide;
+    asm("vbroadcasti128 %1, %0\n\tvpshufb %2, %0, %0"
+        : "=&x"(wide)
+        : "m"(*reinterpret_cast<const detail::Bytes<16>*>(p)),
+          "x"(iota<Vec<uint32_t, 8>>() * kNext + kFirst));
+    return wide;
+  } else {
+    return convert<To>(load<V>(p));
   }
-#endif
-  return convert<To>(load<V>(p));
 }
 
 // Reads `count` elements, at most V. The other lanes are 0.
@@ -66,14 +63,52 @@ MSOPS_INLINE Values read_first(const S* p, int64_t count) {
   return convert<Lane>(load_first<V>(p, count));
 }
 
-template <class S, class From>
-MSOPS_INLINE void write(S* p, From v) { store(p, resize_lanes<Acc<S>>(v)); }
+// Bytes `First` and on of each lane, as an element of type To.
+template <class To, int First, class From>
+MSOPS_INLINE Vec<To, V> narrow(From from) {
+  if constexpr (kNamesInstructions && sizeof(To) < 4 && V == 8) {
+    using Words = Vec<uint32_t, sizeof(From) / 4>;
+    constexpr uint32_t kLow = First * 0x01010101u + (sizeof(To) == 1 ? 0x0C080400 : 0x05040100);
+    constexpr uint32_t kHigh = kLow + 0x08080808;
+    Words words;
+    asm("vpshufb %2, %1, %0" : "=x"(words) : "x"(from), "x"(Words{kLow, kHigh, 0, 0, kLow, kHigh}));
+    const auto low = low_half(words), high = high_half(words);
+    if constexpr (sizeof(To) == 2) return (Vec<To, V>)shuffle<0, 1, 4, 5>(low, high);
+    else return (Vec<To, V>)low_half(zip_low(low, high));
+  } else {
+    return convert<To>((Codes)from >> 8 * First);
+  }
+}
+
+// The bits of elements of type S. `Exact` promises that each lane holds such a value already.
+template <class S, bool Exact, class From>
+MSOPS_INLINE auto encode(From v) {
+  if constexpr (is_same<S, bfloat16>) {
+    // A NaN needs no care: it comes from an input or is the default one, so its low half is 0.
+    const Codes bits = (Codes)v;
+    return narrow<uint16_t, 2>(Exact ? bits : bits + 0x7FFF + (bits >> 16 & 1));
+  } else if constexpr (is_same<S, float16>) {
+    return detail::to_float16(convert<float>(v));
+  } else if constexpr (is_same<S, float>) {
+    return convert<float>(v);
+  } else if constexpr (sizeof(S) < sizeof(Lane)) {
+    return narrow<S, 0>(v);
+  } else {
+    return convert<S>(v);
+  }
+}
 
 // Writes as many lanes as there is room for.
-template <class S, class From>
-MSOPS_INLINE void write(S* p, From v, int64_t room) {
-  if (room >= V) write(p, v);
-  else store_first(p, resize_lanes<Acc<S>>(v), room);
+template <bool Exact = false, class S, class From>
+MSOPS_INLINE void write(S* p, From v, int64_t room = V) {
+  const auto bits = encode<S, Exact>(v);
+  if (room >= V) detail::write(p, bits);
+  else detail::write_first(p, bits, room);
+}
+
+// Asks for the memory so many bytes past `place`, which need not be part of any tensor.
+MSOPS_INLINE void prefetch(const void* place, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + bytes));
 }
 
 // Fills whole vectors, so up to V - 1 lanes past `end`.
@@ -213,7 +248,7 @@ class MaxOutput {
       }
       best.value = min(high, max(low, best.value));
     }
-    if (!kWinners || y_) write(y_ + at, best.value, room);
+    if (!kWinners || y_) write<true>(y_ + at, best.value, room);
     if constexpr (kWinners) write(offsets_ + at, best.code, room);
   }
 

@@ -90,7 +90,11 @@ class Planner:
             method = "rows"
         across = w if method == "rows" else UNIT  # What is left for the second stage.
         room = FIRST_CACHE_BYTES // self.lane_bytes
-        share = max(math.prod(grid.outputs) // self.chunks, channels if across is w else 8 * lanes)
+        share = math.prod(grid.outputs) // self.chunks
+        if method == "pixels":  # A piece of a pixel is a short run of memory, so have half as many.
+            share = max(2 * share, 32)
+        else:
+            share = max(round_up(share, 4) if method == "runs" else share, channels)
         # Neighbouring tiles both read their overlap, so it must stay a small part of each.
         most_columns = max(max(room // channels, 2 * across.extent) // across.stride, 1)
         most = (most_columns, None if across is w else room)
@@ -291,6 +295,7 @@ class Planner:
         room = min(share, FIRST_CACHE_BYTES // (cells * self.lane_bytes))
         if rows * columns * channels <= room:
             return tiles.cut_in_order(sizes, room)
+        least_rows = min(least_rows, max(3 * share // (2 * least_columns * channels), 1))
         row_parts = ceil_div(rows, max(room // (columns * channels), least_rows))
         width = max(share // (ceil_div(rows, row_parts) * channels), least_columns)
         return images, 1, row_parts, max(columns // width, 1), 1

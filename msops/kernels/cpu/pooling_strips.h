@@ -69,25 +69,22 @@ MSOPS_INLINE void split_by_care(Repeat all, int64_t begin, int64_t end, int64_t 
 // memory that follows its tile, a little at each step. In WIDE ones it asks ahead in each row.
 class Lookahead {
  public:
-  explicit Lookahead(const void* start) : next_(reinterpret_cast<uintptr_t>(start)) {}
+  explicit Lookahead(const void* start) : start_(start) {}
 
   MSOPS_INLINE void step() {
     constexpr int kBytes = SH * SW * V * sizeof(T);
     MSOPS_UNROLL
-    for (int i = 0; !WIDE && i < kBytes; i += 64) ask(next_ + i);
-    next_ += kBytes;
+    for (int i = 0; !WIDE && i < kBytes; i += 64) prefetch(start_, done_ + i);
+    done_ += kBytes;
   }
 
   MSOPS_INLINE static void in_row(const void* place) {
-    if (WIDE) ask(reinterpret_cast<uintptr_t>(place) + 1024);
+    if (WIDE) prefetch(place, 1024);
   }
 
  private:
-  MSOPS_INLINE static void ask(uintptr_t address) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address));
-  }
-
-  uintptr_t next_;
+  const void* start_;
+  int64_t done_ = 0;
 };
 
 }  // namespace pooling

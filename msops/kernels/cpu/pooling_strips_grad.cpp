@@ -10,6 +10,7 @@ constexpr int kBack = max(KW - 1 - PHASE, 0) / SW, kAhead = (SW - 1 + PHASE) / S
 constexpr int kSources = kBack + 1 + kAhead;
 constexpr int kRows = max(KH, SH);
 constexpr int kWarmUp = (KH - 1) / SH;  // Earlier rows of dy that reach a step's rows of dx.
+constexpr bool kDisjoint = KH <= SH && KW <= SW;  // No sum has more than one term.
 
 struct Strip {
   const Offset* offsets;
@@ -78,8 +79,8 @@ MSOPS_INLINE void walk(const Strip& s, int64_t top, int64_t at, Lookahead& ahead
         const int64_t place = at + i * (kPairs ? V : s.channels);
         if (Level != kInner && s.room[i] <= 0) continue;
         Lookahead::in_row(s.dx + place);
-        if (kShort) write(s.dx + place, v, max(s.room[i], s.spill_end - place));
-        else write(s.dx + place, v, Level != kInner && kPairs ? s.room[i] : V);
+        if (kShort) write<kDisjoint>(s.dx + place, v, max(s.room[i], s.spill_end - place));
+        else write<kDisjoint>(s.dx + place, v, Level != kInner && kPairs ? s.room[i] : V);
       }
     }
     move_down(sums);

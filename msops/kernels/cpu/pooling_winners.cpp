@@ -81,6 +81,64 @@ MSOPS_INLINE void for_each_image(const Plan& p, const Buffers& buffers, Body bod
   });
 }
 
+// Translates plane indices into offsets a vector at a time, for ordinary windows in two dimensions.
+class QuickOffsets {
+ public:
+  using Ints = Vec<int32_t>;
+  static constexpr int N = lanes_of<Ints>;
+
+  static bool applies(const Plan& p, const Tile& tile) {
+    constexpr int64_t kExact = 1 << 20;  // Quotients below this come out right in float.
+    const int64_t run = p.channels == 1 ? tile.columns.size() : tile.channels.size();
+    return run >= N && (!p.sample_planes || p.channels == 1) && p.w.kernel <= p.w.input &&
+           (p.d.input | p.d.output | p.d.kernel | p.h.dilation | p.w.dilation) == 1 &&
+           p.d.start == 0 && p.h.kernel * p.w.input < kExact && p.h.input < kExact &&
+           (p.h.start | p.w.start | p.h.stride | p.w.stride | p.h.end | p.w.end) < kExact;
+  }
+
+  // Returns whether every index lies in its window.
+  static bool translate(const Plan& p, const Tile& tile, int64_t base, const Item* indices,
+                        Offset* offsets) {
+    const int32_t width = p.w.input, height = p.h.input, kw = p.w.kernel, kh = p.h.kernel;
+    const bool by_column = p.channels == 1;
+    const int64_t length = by_column ? tile.columns.size() : tile.channels.size();
+    const int64_t runs = by_column ? 1 : tile.columns.size();
+    const int32_t stride = by_column ? p.w.stride : 0;
+    const float inverse = 1.0f / width;
+    const Ints spread = iota<Ints>() * stride;
+    Ints wrong{};
+    Vec<uint64_t> far{};
+    for_each_row(tile, [&](int64_t image, int64_t, int64_t oy) MSOPS_INLINE_LAMBDA {
+      const int32_t row = p.h.origin(oy);
+      const int32_t top = max(-row, 0), bottom = min(kh, height - row) - 1;
+      for (int64_t ox = tile.columns.begin; ox < tile.columns.begin + runs; ++ox) {
+        const int64_t first = p.output_at(image, 0, oy, ox) + tile.channels.begin;
+        const uint64_t origin = base + int64_t{row} * width + p.w.origin(ox);
+        for (int64_t next = 0; next < length; next += N) {
+          const int64_t i = min(next, length - N);
+          const Ints left = spread + int32_t(i * stride);
+          const Ints place = near(indices + first + i, origin, far) - left;
+          const Ints down = convert<int32_t>((convert<float>(place) + 0.5f) * inverse);
+          const Ints across = place - down * width, column = across + left + int32_t(p.w.origin(ox));
+          wrong |= across | (kw - 1 - across) | column | (width - 1 - column) | (down - top) |
+                   (bottom - down);
+          store(offsets + first + i, convert<Offset>((Vec<uint32_t>)down * kw + (Vec<uint32_t>)across));
+        }
+      }
+    });
+    return !any(wrong < 0) && !any(far >> 22 != 0);
+  }
+
+ private:
+  // The low bits of indices less `origin`. All their bits are gathered in `far`.
+  static MSOPS_INLINE Ints near(const Item* indices, uint64_t origin, Vec<uint64_t>& far) {
+    const auto a = convert<uint64_t>(load<N / 2>(indices)) - origin;
+    const auto b = convert<uint64_t>(load<N / 2>(indices + N / 2)) - origin;
+    far |= a | b;
+    return slice<0, 2>((Ints)a, (Ints)b) & ((1 << 22) - 1);
+  }
+};
+
 }  // namespace
 
 MSOPS_KERNEL(offsets_to_indices, const Plan& plan, const Buffers& buffers) {
@@ -116,6 +174,11 @@ MSOPS_KERNEL(indices_to_offsets, const Plan& plan, const Buffers& buffers) {
   for_each_image(plan, buffers, [&](const Plan& p, const Tile& tile, int64_t base) {
     const Item* indices = buffers.input<Item>(0);
     Offset* offsets = buffers.output<Offset>(0);
+    if (QuickOffsets::applies(p, tile)) {
+      const bool valid = QuickOffsets::translate(p, tile, base, indices, offsets);
+      if (!valid) __atomic_store_n(&status, 1, __ATOMIC_RELAXED);
+      return;
+    }
     const Divider channels = by[0], width = by[1], height = by[2];
     const uint64_t cells = p.d.input * p.h.input * p.w.input;
     const bool flat = p.d.input == 1, plain = !dilated;
