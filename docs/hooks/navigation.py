@@ -71,3 +71,10 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
         return label
 
     return _CODE_OR_LINK.sub(adapt, markdown)
+
+
+def on_page_content(html: str, page: Page, config: MkDocsConfig, files: Files) -> str:
+    """Lets a long path in a table break after a slash."""
+    return re.sub(
+        r"(?<=<td><code>)[\w./]{40,}(?=</code>)", lambda m: m[0].replace("/", "/<wbr>"), html
+    )

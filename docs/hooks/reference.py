@@ -18,7 +18,8 @@ import msops.testing
 from msops.common.dtype import ALL_DTYPES, FLOATS, INTEGERS, DType
 from msops.grad.registry import batching_rules, bprops
 from msops.infer.registry import shape_rules
-from msops.kernels.registry import supported_dtypes
+from msops.kernels.kernel_mod import ViewKernel
+from msops.kernels.registry import find_kernel, supported_dtypes
 from msops.testing.case import Case
 from msops.testing.sample import is_built_in, primitives, samples_of
 
@@ -54,6 +55,9 @@ def _support(operator: str) -> str | None:
     if name is None:
         return None
     cells = [_dtypes(supported_dtypes(name, backend)) for backend in BACKENDS]
+    kernel = find_kernel(name, "reference", msops.float32)
+    if kernel and issubclass(kernel, ViewKernel):
+        cells = [cells[0] if cell == "none" else cell for cell in cells]  # A view works anywhere.
     cells += ["yes" if bprops.find(name) else "no", "rule" if batching_rules.find(name) else "loop"]
     return f"| {' | '.join(cells)} |"
 

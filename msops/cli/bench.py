@@ -16,6 +16,8 @@ from msops.cli.targets import find_operators
 from msops.common.dtype import FLOATS, DType, as_dtype
 from msops.common.errors import BackendError
 from msops.common.tensor import wrap
+from msops.common.validator import Validator
+from msops.infer.registry import value_dependent_inputs
 from msops.kernels.backend import Backend, get_backend, use_backend
 from msops.kernels.cpu.cores import thread_count
 from msops.kernels.registry import find_kernel
@@ -45,6 +47,10 @@ def _grown(case: Case, dtype: DType, elements: int) -> Case:
     """Inner axes grow to 64 and the first takes the rest, as far as the operator accepts that."""
     if case.data_dtype and case.cast(dtype).is_accepted():
         case = case.cast(dtype)
+    if value_dependent_inputs(case.bound[0].name) and [a.size for a in case.arrays] == [1]:
+        lengths = (np.full_like(case.arrays[0], elements >> shift) for shift in range(8))
+        longer = (Case(case.op, case.with_tensors([length])) for length in lengths)
+        return next(filter(Case.is_accepted, longer), case)  # A window's input is its length.
     for axis in reversed(range(case.arrays[0].ndim if case.arrays else 0)):
         first = case.arrays[0]
         room = elements * first.shape[axis] // max(first.size, 1)
@@ -117,6 +123,7 @@ def _bench(case: Case) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    Validator("msops bench").check_int("--elements", options.elements, 1, 2**31 - 1)
     for kind in find_operators(options.target):
         cases = [Case.of(sample) for sample in samples_for(kind) if sample.raises is None]
         if not cases:

@@ -78,6 +78,8 @@ def run(options: argparse.Namespace) -> int:
             (samples[0].op, list(samples[0].args)) if samples else (function(**kwargs), args)
         )
         kwargs = {}
+    if isinstance(function, Primitive) and type(function).bind is Primitive.bind:
+        args = [msops.Tensor(a) if isinstance(a, int | float | list) else a for a in args]
     if options.grad:
         function = msops.grad(function)
     if options.freeze:

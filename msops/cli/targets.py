@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib
 import sys
 import traceback
@@ -11,7 +12,6 @@ from types import ModuleType
 from msops.common.errors import is_in_package
 from msops.common.registry import load_plugins
 from msops.ops.primitive import Primitive
-from msops.testing.checker import find_primitive
 from msops.testing.sample import primitives
 
 
@@ -64,5 +64,12 @@ def find_operators(target: str | None) -> list[type[Primitive]]:
             raise RuntimeError(f"The plugin '{target}' failed to load: {plugin.error}")
         if plugin.name == target and (found := _defined_in([plugin.package])):
             return found
-    spellings = {name.lower(): name for name in primitives()}
-    return [find_primitive(spellings.get(target.replace("_", "").lower(), target))]
+    known, spelling = primitives(), target.replace("_", "").lower()
+    spellings = {name.lower(): kind for name, kind in known.items()}
+    if kind := known.get(target) or spellings.get(spelling):
+        return [kind]
+    near = [spellings[name].__name__ for name in difflib.get_close_matches(spelling, spellings)]
+    raise ValueError(
+        f"'{target}' is not a folder, a file, an installed plugin or an operator."
+        + (f" Did you mean {' or '.join(near)}?" if near else "")
+    )

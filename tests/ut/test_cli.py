@@ -151,6 +151,7 @@ def test_new_keeps_clear_of_built_in_names(tmp_path):
         ("max_pool2d 2x3x8x8 kernel_size=2", "float32[2, 3, 4, 4] = MaxPool"),
         ("MaxPool ?x3x8x8 kernel_size=3 --grad", "float32[?, 3, 8, 8] = MaxPoolGrad"),
         ("Gather float64[5,2] int32[3] 0", "float64[3, 2] = Gather"),
+        ("BartlettWindow 5 periodic=False", "float32[?] = BartlettWindow"),
         ("Pad --source --backend cuda-sim", "__global__"),
         ("msops.nn:Dense 4x3 in_channels=3 out_channels=2 --freeze", "float32[4, 2] = BiasAdd"),
     ],
@@ -166,6 +167,16 @@ def test_bench_has_a_row_for_each_real_back_end(capsys):
     assert "%" in rows["reference"]
     assert "%" in rows["cpu"]
     assert "cuda-sim" not in rows
+
+
+def test_bench_makes_a_window_long(capsys):
+    assert main(["bench", "BartlettWindow", "--elements", "250000"]) == 0
+    assert ": 1.0 MB" in capsys.readouterr().out
+
+
+def test_an_unknown_target_suggests_a_near_one(capsys):
+    assert main(["check", "max_pol"]) == 2
+    assert "Did you mean MaxPool" in capsys.readouterr().err
 
 
 def test_info_gives_the_fix_for_a_missing_compiler(tmp_path, monkeypatch):
