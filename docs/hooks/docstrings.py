@@ -19,11 +19,20 @@ _INLINE = re.compile(r":math:`([^`]+)`|``(.+?)``|`([^`]+)`|([<*_\[])", re.DOTALL
 _COLUMNS = {"Args": "Argument", "Attributes": "Attribute", "Raises": "Error"}
 _ENTRY = re.compile(r"([\w.*, ]+?)(?: \((.*?)\))?: (.*)")
 
+# Where a browser would not space the converter's output as TeX does.
+_SPACING = {
+    r"<mi>(cos|sin|tanh|exp|ln|log)</mi>": r'<mo lspace="0.17em" rspace="0.17em">\1</mo>',
+    r'<mo stretchy="false">&#x0007C;': '<mo stretchy="false" lspace="0" rspace="0">|',
+    r"<mo>&#x0002B;</mo>((?:</mrow>)?)<mo>&#x0003D;</mo>": r"<mo>+=</mo>\1",
+}
+
 
 def mathml(latex: str, display: str) -> str:
     markup: str = convert(" ".join(latex.split()), display=display)
     if "\\" in markup:  # An unknown command is passed through as text.
         log.warning("This formula cannot be rendered: %s", latex)
+    for pattern, spaced in _SPACING.items():
+        markup = re.sub(pattern, spaced, markup)
     return markup
 
 

@@ -112,13 +112,20 @@ def _index_page() -> Iterator[str]:
 
 
 def _members(name: str, kind: type) -> Iterator[str]:
+    undescribed = []
     for member, value in vars(kind).items():
         value = getattr(value, "__func__", value)
         is_method = inspect.isfunction(value)
-        if member[0] != "_" and (is_method or isinstance(value, property)):
-            yield f"\n#### {name}.{member}\n"
-            yield _signature(member, value) if is_method else ""
-            yield docstrings.to_markdown(value.__doc__ or "", "**{}**")
+        if member[0] == "_" or not (is_method or isinstance(value, property)):
+            continue
+        if not value.__doc__:
+            undescribed.append(f"`{member}{'()' * is_method}`")
+            continue
+        yield f"\n#### {name}.{member}\n"
+        yield _signature(member, value) if is_method else ""
+        yield docstrings.to_markdown(value.__doc__, "**{}**")
+    if undescribed:
+        yield f"\n`{name}` also has {', '.join(undescribed)}."
 
 
 def _api_page(module: ModuleType) -> Iterator[str]:
