@@ -1,4 +1,4 @@
-"""Runs one page's examples in order, in the current folder: `python docs_runner.py PAGE`.
+"""Runs one page's examples in order, in the current folder: `python -m tests.docs_runner PAGE`.
 
 | Block | What is done |
 |---|---|

@@ -27,7 +27,7 @@ def run_page(page, folder):
         "PIP_NO_INDEX": "1",
         "PIP_NO_BUILD_ISOLATION": "0",  # To pip, 0 turns isolation off.
     }
-    command = [sys.executable, docs_runner.__file__, str(page)]
+    command = [sys.executable, "-m", docs_runner.__name__, str(page)]
     return subprocess.run(command, cwd=work, env=env, capture_output=True, text=True)
 
 

@@ -23,7 +23,7 @@ _ENTRY = re.compile(r"([\w.*, ]+?)(?: \((.*?)\))?: (.*)")
 _SPACING = {
     r"<mi>(cos|sin|tanh|exp|ln|log)</mi>": r'<mo lspace="0.17em" rspace="0.17em">\1</mo>',
     r'<mo stretchy="false">&#x0007C;': '<mo stretchy="false" lspace="0" rspace="0">|',
-    r"<mo>&#x0002B;</mo>((?:</mrow>)?)<mo>&#x0003D;</mo>": r"<mo>+=</mo>\1",
+    "<mo><mrow><mo>&#x0002B;</mo></mrow></mo><mo>&#x0003D;</mo>": "<mo>+=</mo>",
 }
 
 
