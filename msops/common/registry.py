@@ -26,8 +26,21 @@ class Registry(Generic[K, V]):
         self._kind = kind
         self.entries: dict[K, V] = {}
 
-    def add(self, keys: Iterable[K], value: V, *, override: bool = False) -> None:
+    def _checked(self, keys: Iterable[K]) -> list[K]:
+        """A key is an operator's name, or a tuple of one and what else chooses a kernel."""
         keys = list(keys)
+        names = [
+            key[0] if isinstance(key, tuple) and self._kind == "kernel" else key for key in keys
+        ]
+        if not names or not all(isinstance(name, str) and name for name in names):
+            raise TypeError(
+                f"To register the {self._kind} of an operator, give its name as a string, as in "
+                f'register_...("MaxPool"), but got {tuple(keys)}.'
+            )
+        return keys
+
+    def add(self, keys: Iterable[K], value: V, *, override: bool = False) -> None:
+        keys = self._checked(keys)
         taken = [key for key in keys if key in self.entries]
         if taken and not override:
             raise ValueError(
@@ -45,6 +58,8 @@ class Registry(Generic[K, V]):
         return self.entries.get(key)
 
     def decorator(self, keys: Iterable[K], override: bool) -> Callable[[T], T]:
+        keys = self._checked(keys)  # Now, since a decorator with no brackets is never applied.
+
         def register(value: T) -> T:
             self.add(keys, value, override=override)  # type: ignore[arg-type]
             return value

@@ -149,3 +149,10 @@ def test_a_forked_child_gets_the_right_results():
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("names", [(), (len,), (ops.ReLU,), (("First", "Second"),), ("",)])
+@pytest.mark.parametrize("register", [ms.register_infer_shape, ms.register_no_gradient])
+def test_registering_needs_operator_names(register, names):
+    with pytest.raises(TypeError, match="give its name as a string"):
+        register(*names)
