@@ -61,3 +61,20 @@ def test_cupy_arrays_pass_in_and_out_without_a_copy(real_cupy):
     y = pad(x)
     for shared in (real_cupy.asarray(y), real_cupy.from_dlpack(y)):
         assert shared.data.ptr == y._data.data.ptr
+
+
+def test_pooling_and_convolution_reach_past_2_to_the_31_elements(real_cupy):
+    if real_cupy.cuda.Device().mem_info[0] < 20 << 30:
+        pytest.skip("it needs 20 GiB of device memory")
+    x = real_cupy.zeros((1, 1, 1 << 16, (1 << 15) + 2), np.float16)
+    x[0, 0, -1, -1] = 8
+    weight = real_cupy.full((1, 1, 2, 2), 3, np.float16)
+    for function, last in [
+        (lambda: ms.ops.max_pool2d(x, 2), 8),
+        (lambda: ms.ops.avg_pool2d(x, 2, 2), 2),
+        (lambda: ms.ops.conv2d(x, weight, stride=2), 24),
+    ]:
+        y = real_cupy.asarray(function())
+        assert (float(y[0, 0, -1, -1]), float(y.sum(dtype=np.float32))) == (last, last)
+    dx = real_cupy.asarray(ms.ops.max_pool2d_grad(x, y, 2, 2, 0))
+    assert dx[0, 0, -2:, -2:].tolist() == [[0, 0], [0, 24]]
