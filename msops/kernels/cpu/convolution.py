@@ -18,7 +18,7 @@ from msops.kernels.registry import register_kernel
 
 @register_kernel(*CONV, *CONV_INPUT_GRAD, *CONV_FILTER_GRAD, backend="cpu", dtypes=FLOATS)
 class ConvolutionKernel(CpuKernel):
-    file = "convolution_direct.cpp"
+    file = "convolution_channels.cpp"
 
     def init(self, inputs: Specs, outputs: Specs) -> None:
         super().init(inputs, outputs)

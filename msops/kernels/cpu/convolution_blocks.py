@@ -28,7 +28,7 @@ from msops.kernels.cpu.convolution_tiles import (
 _WANTED_CHUNKS = 64
 _CHUNK_CYCLES = 16_000  # Shorter chunks cost more to hand out than they gain.
 _IN_A_ROUND = 64  # kInARound in convolution_problem.h.
-_PLANAR_STEPS = 160  # kMostPlanarSteps in convolution_direct.cpp.
+_PLANAR_STEPS = 160  # kMostPlanarSteps in convolution_direct.h.
 _STRIP_SIZE = 6 * 67 * 32  # kStripSize in convolution_points.h.
 
 
@@ -179,7 +179,7 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     )  # fmt: skip
     return Plan(
         "along_pixels" if along_pixels else "across_channels",
-        "convolution_direct.cpp",
+        "convolution_pixels.cpp" if along_pixels else "convolution_channels.cpp",
         params,
         scratch=machine.line + staging.size + sums + machine.table(2 * (math.prod(tile) + 8)),
         packed=machine.line + machine.lines(packed),

@@ -18,7 +18,7 @@ _WINOGRAD_CHANNELS = 32  # With fewer, it gains little and its rounding errors w
 def plan_convolution(problem: Problem, machine: Machine, frozen: bool = False) -> Plan:
     """The plan for a problem. `frozen` says that the weights are packed only once."""
     if problem.batch == 0 or problem.phase_count > _MOST_PHASES:
-        return Plan("plain", "convolution_direct.cpp", ())
+        return Plan("plain", "convolution_pixels.cpp", ())
     costs = estimate_cycles(problem, machine, frozen)
     algorithm = min(costs, key=costs.__getitem__)
     cycles = costs[algorithm] + 0.25 * problem.image_elements * machine.itemsize

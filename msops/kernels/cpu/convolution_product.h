@@ -108,8 +108,9 @@ MSOPS_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles,
       b += pitch;
     };
     if (kStepsAtOnce == 2 && steps.count % 2) take_step();
-    for (; next != end; ahead += kStepsAtOnce * pace) {
+    while (next != end) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      ahead += kStepsAtOnce * pace;
       take_step();
       if constexpr (kStepsAtOnce == 2) take_step();
     }
