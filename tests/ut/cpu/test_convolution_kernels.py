@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import msops as ms
 from msops.common.dtype import as_dtype
@@ -16,7 +17,6 @@ from msops.kernels import memory
 from msops.kernels.cpu import convolution
 from msops.kernels.cpu.convolution_blocks import PLANNERS
 from tests.st.convolution_cases import (
-    FLOATS,
     LAYOUTS,
     PASSES,
     Case,
@@ -120,7 +120,7 @@ def test_algorithm(force, algorithm, name, which):
 
 @pytest.mark.parametrize(
     "dtype",
-    [np.float64, np.float16, pytest.param(FLOATS[3], marks=pytest.mark.slow)],
+    [np.float16, *(pytest.param(t, marks=pytest.mark.slow) for t in (np.float64, bfloat16))],
     ids=lambda dtype: np.dtype(dtype).name,
 )
 @each_of(ONE_EACH)
