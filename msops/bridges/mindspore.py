@@ -15,6 +15,7 @@ from msops.bridges import mindspore_shim
 from msops.bridges.mindspore_computation import Computation, Gradient, Job, Measure, Ruled
 from msops.bridges.replay import check_operator, trace
 from msops.common.dtype import ALL_DTYPES, COMPLEXES, FLOATS
+from msops.common.errors import TraceError
 from msops.common.spec import UNKNOWN, TensorSpec
 from msops.common.tensor import Tensor
 from msops.common.validator import Validator
@@ -92,10 +93,10 @@ def _with_arity(function: Callable[..., Any], count: int) -> Callable[..., Any]:
 def _plan(primitive: Callable[..., Any], label: str, arguments: Sequence[Any]) -> tuple[Any, ...]:
     """For each output: whether it is a scalar, its operator and ticket, and those that measure it.
 
-    Each of `arguments` is (dtype, rank) for a tensor, or (value,) for a constant.
+    Each of `arguments` is (dtype, shape) for a tensor, or (value,) for a constant.
     """
     ours = {theirs: dtype for dtype, theirs in _host_dtypes().items()}
-    specs = [TensorSpec((UNKNOWN,) * a[1], ours[a[0]]) for a in arguments if len(a) == 2]
+    specs = [TensorSpec(a[1], ours[a[0]]) for a in arguments if len(a) == 2]
     template = [
         _TENSOR if len(a) == 2 else ours[a[0]] if isinstance(a[0], _host().Type) else a[0]
         for a in arguments
@@ -129,29 +130,40 @@ def wrap(primitive: Callable[..., Any]) -> Callable[..., Any]:
     """
     label, host = check_operator(primitive), _host()
     tensor_type, make_range, stop_gradient = host.Tensor, host.ops.range, host.ops.stop_gradient
-    plans: dict[str, tuple[Any, ...]] = {}
+    plans: dict[str, tuple[Any, ...] | None] = {}
 
     @_at_compile_time
-    def plan(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    def plan(arguments: Sequence[Any], is_sized: bool) -> Any:
         if arguments is None:  # What graph mode gives for anything that it does not know yet.
-            allowed = "tensors of known rank, or constants"
+            allowed = f"constants, or tensors of known {'shape' if is_sized else 'rank'}"
             Validator(label).fail("arguments", allowed, "one that changes at run time", TypeError)
-        key = repr(arguments)
+        key = repr((arguments, is_sized))
         if key not in plans:
-            plans[key] = _plan(primitive, label, arguments)
+            try:
+                plans[key] = _plan(primitive, label, arguments)
+            except TraceError:
+                if is_sized:
+                    raise
+                plans[key] = None
         return plans[key]
 
     def operator(*args: Any) -> Any:  # MindSpore compiles this one too.
         tensors: Any = ()
-        arguments: Any = ()
+        unsized: Any = ()
+        sized: Any = ()
         for arg in args:
             if isinstance(arg, tensor_type):
                 tensors += (arg,)
-                arguments += ((arg.dtype, arg.ndim),)
+                unsized += ((arg.dtype, (UNKNOWN,) * arg.ndim),)
+                sized += ((arg.dtype, arg.shape),)
             else:
-                arguments += ((arg,),)
+                unsized += ((arg,),)
+                sized += ((arg,),)
+        steps = plan(unsized, False)
+        if steps is None:  # The sizes decide what is run, as they decide the rank for Squeeze.
+            steps = plan(sized, True)
         outputs: Any = ()
-        for is_scalar, custom, ticket, measure, measure_ticket in plan(arguments):
+        for is_scalar, custom, ticket, measure, measure_ticket in steps:
             rulers: Any = ()
             if measure is not None:
                 for length in stop_gradient(measure(measure_ticket, *tensors)):

@@ -6,7 +6,7 @@ import pytest
 import msops as ms
 from msops import ops
 from msops.runtime.prepared import Prepared
-from tests.bridges import plugin
+from tests.bridges import every, plugin
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -226,3 +226,18 @@ def test_cuda_tensors_run_on_the_current_stream():
         y = POOL(x.add_(1))
     torch.cuda.synchronize()
     torch.testing.assert_close(y, expected)
+
+
+@pytest.mark.parametrize("sample", every.SAMPLES.values(), ids=every.SAMPLES)
+def test_every_operator_gives_what_it_does_in_msops(sample):
+    with ms.use_backend("reference"):
+        outputs, gradient = every.expected(sample)
+        x, *rest = (torch.tensor(a) if isinstance(a, np.ndarray) else a for a in sample.args)
+        results = wrap(sample.op)(x.requires_grad_(gradient is not None), *rest)
+        results = results if isinstance(results, list) else [results]
+        torch.testing.assert_close(results, [torch.tensor(y) for y in outputs], equal_nan=True)
+        if not results[0].requires_grad:  # Some gradient operators read only the shape of x.
+            assert gradient is None or not gradient.any()
+        else:
+            results[0].sum().backward()
+            torch.testing.assert_close(x.grad, torch.tensor(gradient), equal_nan=True)

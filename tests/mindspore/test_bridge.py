@@ -6,7 +6,7 @@ import pytest
 import msops
 from msops import ops
 from msops.bridges.mindspore import wrap
-from tests.bridges import plugin
+from tests.bridges import every, plugin
 from tests.mindspore.harness import floats, libraries
 
 pytestmark = pytest.mark.mindspore
@@ -49,6 +49,7 @@ CASES = {
     "two outputs": (lambda ops: ops.MaxPoolWithArgmaxV2(2), [floats(1, 2, 4, 4)], ()),
     "indices and a constant": (lambda ops: ops.Gather(), [floats(3, 4), np.array([2, 0, 2])], (1,)),
     "a view": (lambda ops: ops.Transpose(), [floats(2, 3)], ((1, 0),)),
+    "a rank that sizes decide": (lambda ops: ops.Squeeze(), [floats(2, 1, 3)], ()),
     "a scalar output": (lambda ops: ops.ReduceSum(), [floats(2, 3)], ()),
     "a scalar input": (lambda ops: ops.Mul(), [floats(2, 3), np.array(3, np.float32)], ()),
 }
@@ -122,3 +123,19 @@ def test_what_cannot_be_done_raises(host):
     with pytest.raises(TypeError, match="Parameter 'w'"):
         cell(host, wrap(lambda x: x * weight))(x)
     assert cell(host, wrap(ops.MaxPool(3)))(x).item() == floats(1, 1, 3, 3).max()
+
+
+@pytest.mark.parametrize("sample", every.SAMPLES.values(), ids=every.SAMPLES)
+def test_every_operator_gives_what_it_does_in_msops(sample):
+    host, _ = libraries()
+    outputs, gradient = every.expected(sample)
+    x, *rest = (host.Tensor(a) if isinstance(a, np.ndarray) else a for a in sample.args)
+    operator = wrap(sample.op)
+
+    def results(x):
+        result = operator(x, *rest)
+        return result if isinstance(result, tuple) else (result,)
+
+    assert_close(results(x), tuple(outputs))
+    if gradient is not None:
+        assert_close(host.grad(lambda x: results(x)[0])(x), gradient)
