@@ -30,6 +30,7 @@ static MSOPS_INLINE V gather(const T* x, int64_t stride, int64_t count) {
 static MSOPS_INLINE V magnitude(V v) { return v < 0 ? -v : v; }
 
 static MSOPS_INLINE V power(V v, double p) {
+  if (p == 0) return msops::splat<V>(1);
   if (p == 1) return v;
   if (p == 2) return v * v;
   if (p == 0.5) return msops::sqrt(v);
