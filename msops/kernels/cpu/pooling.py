@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from msops.common.dtype import FLOATS, REALS, DType
 from msops.common.spec import Array, Arrays, Specs
@@ -28,17 +27,22 @@ class _Pass(CpuKernel):
         return plans.Planner(window, dtype, self.vector_bytes)
 
     def follow(
-        self, entry: str, plan: plans.Plan, defines: Mapping[str, object], **fields: Any
+        self,
+        entry: str,
+        plan: plans.Plan,
+        defines: Mapping[str, object],
+        clamp: Array = None,
+        sample_planes: int = 0,
     ) -> None:
-        """Binds `entry`. `fields` are those of the C++ `Plan` that come from the operator."""
+        """Binds `entry` to the fields of the C++ `Plan`."""
         attrs = self.op.attrs
         params = (
             *(plan.grid, plan.parts, plan.group, plan.scratch, plan.pitch, plan.band),
-            fields.get("clamp"),
+            clamp,
             attrs.get("winners") in ("offsets", "search"),
             bool(attrs.get("count_include_pad")),
             float(attrs.get("divisor_override") or 0),
-            fields.get("sample_planes", 0),
+            sample_planes,
         )
         self.bind(entry, params, {**plan.defines, **defines}, plan.file)
         self.variant = plan.variant or entry

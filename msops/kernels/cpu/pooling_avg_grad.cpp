@@ -1,10 +1,11 @@
 // The gradient of average pooling: each cell of dx sums the shares of the windows that hold it.
+// One of METHOD_rows, METHOD_blocks and METHOD_cells is defined.
 #include "pooling_fold.h"
 
 namespace pooling {
 namespace {
 
-constexpr int kMostRows = 256;  // MOST_TILE_ROWS in pooling_plan.py.
+constexpr int kMostRows = 256;  // MOST_TILE_ROWS in pooling_tiles.py.
 
 constexpr Spacing kSpacing = SPACING;
 
@@ -14,11 +15,14 @@ class Spacer {
   Spacer(const Plan& p, Range windows, const Lane* counts)
       : s_(windows.size(), p.channels, p.w.stride), counts_(counts) {
     const Flags dense = s_.dense_lanes(p.channels);
-    for (int i = 0; kSpacing == kShuffle && i < s_.packed; ++i) from_[dense[i]] = i, used_[dense[i]] = -1;
+    for (int i = 0; kSpacing == kShuffle && i < s_.packed; ++i) {
+      from_[dense[i]] = i, used_[dense[i]] = -1;
+    }
   }
 
   // `row` has `size` lanes, and the first window's origin is at `lead`.
-  MSOPS_INLINE void space(const T* dy, Lane row_count, Lane* row, int64_t lead, int64_t size) const {
+  MSOPS_INLINE void space(const T* dy, Lane row_count, Lane* row, int64_t lead,
+                          int64_t size) const {
     const Stepping s = s_;
     const bool has_gaps = kSpacing == kByPixel || s.dense > V;
     fill_past(row, row + (has_gaps ? size : lead), Lane{0});

@@ -1,7 +1,8 @@
 // Reduces a box of cells at every element of a contiguous run.
 //
 // An operation has a `Cell` type, `start(code)` for an empty one, `add(cells, values, code)` for
-// the next values of a few cells, `merge(cell, later)`, and `reduce(values, codes)` for a whole one.
+// the next values of a few cells, `merge(cell, later)`, and `reduce(values, codes)` for all of
+// one cell's values at once.
 #pragma once
 
 #include "pooling_lanes.h"
@@ -28,8 +29,7 @@ struct Box {
 
 struct Sum {
   using Cell = Values;
-  static constexpr bool kUnrolled = true;
-  static constexpr bool kCodes = false;
+  static constexpr bool kQuick = true, kCodes = false;
   static constexpr Lane kIdentity = 0;
 
   MSOPS_INLINE Cell start(Code) const { return Cell{}; }
@@ -92,7 +92,7 @@ MSOPS_INLINE void sweep(Op& op, const S* source, const Box& box, int64_t length,
     return sink(0, 0, cell[0]);
   }
   const int64_t vectors = uint64_t(length + V - 1) / V;
-  in_blocks<Op::kUnrolled>(vectors, [&](auto block, int64_t first) MSOPS_INLINE_LAMBDA {
+  in_blocks<Op::kQuick>(vectors, [&](auto block, int64_t first) MSOPS_INLINE_LAMBDA {
     constexpr int U = block.value;
     const int64_t last = min((first + U - 1) * V, length - V);
     const auto at = [&](int u) MSOPS_INLINE_LAMBDA { return u < U - 1 ? (first + u) * V : last; };

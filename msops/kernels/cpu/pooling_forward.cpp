@@ -6,7 +6,8 @@
 //   kRuns    reduces each window whole, with vectors along its rows. It takes one channel.
 // The second stage reduces along the width, then divides or clamps, and writes y.
 //
-// AVERAGE is 0 or 1. OFFSET is the type of the winners, or void.
+// AVERAGE is 0 or 1. OFFSET is the type of the winners, or void. SPACING says how the second stage
+// packs its results, and ZIP_STRIDE is the stride for kZip and otherwise 1.
 #include "pooling_runs.h"
 
 namespace pooling {
@@ -22,7 +23,7 @@ constexpr int kZipStride = ZIP_STRIDE;
 template <bool Exact>
 struct Maximum {
   using Cell = Best;
-  static constexpr bool kUnrolled = !Exact, kCodes = kWinners || Exact;
+  static constexpr bool kQuick = !Exact, kCodes = kWinners || Exact;
   static constexpr Lane kIdentity = lowest();
   NanWatch watch;
 
@@ -65,7 +66,7 @@ struct Sheet {
       : values(static_cast<Lane*>(scratch)), pitch(p.pitch) {
     column_counts = values + p.band * pitch, row_counts = column_counts + pitch;
     codes = reinterpret_cast<Code*>(column_counts);
-    const bool is_ready = tile.follows && Op::kUnrolled;
+    const bool is_ready = tile.follows && Op::kQuick;
     if (AVERAGE && !is_ready) count_columns(p, tile.columns, tile.channels.size(), column_counts);
     if (kMethod != kRows) return;
     const Range reach = p.w.reach(tile.columns);
@@ -157,7 +158,7 @@ template <class Op>
 MSOPS_INLINE void read_rows(const Plan& p, const Tile& tile, Op& op, const Sheet<Op>& sheet,
                             const T* x, const T* end, Box box, int64_t place, Repeat images,
                             Repeat rows) {
-  if constexpr (kMethod == kRows && Op::kUnrolled) {
+  if constexpr (kMethod == kRows && Op::kQuick) {
     const int64_t reach = (images.count - 1) * images.x_step + (rows.count - 1) * rows.x_step +
                           (box.count[0] - 1) * box.step[0] + (box.count[1] - 1) * box.step[1] + V;
     const auto read_few = [&](auto count) {
@@ -192,6 +193,7 @@ MSOPS_INLINE void read_tile(const Plan& p, const T* x, const Tile& tile, Op& op,
   const int64_t line = p.w.input * p.channels, area = p.h.kernel * p.w.kernel;
   const int64_t image_rows = tile.depth.size() * tile.rows.size();
   const Repeat images{tile.images.size(), p.input_at(1, 0, 0, 0), image_rows * sheet.pitch};
+  const int64_t slice = p.h.input * line;
   int64_t filled = 0;
   for (int64_t z = tile.depth.begin; z < tile.depth.end; ++z) {
     const Span slices = p.d.span(z);
@@ -199,7 +201,7 @@ MSOPS_INLINE void read_tile(const Plan& p, const T* x, const Tile& tile, Op& op,
       next = p.h.end_of_alike(i, tile.rows.end);
       const Span rows = p.h.span(i);
       const Box box{{slices.count, rows.count, 1},
-                    {p.d.dilation * p.h.input * line, p.h.dilation * line, p.w.dilation * p.channels},
+                    {p.d.dilation * slice, p.h.dilation * line, p.w.dilation * p.channels},
                     slices.tap * area + rows.tap * p.w.kernel,
                     {area, p.w.kernel}};
       const int64_t first = p.input_at(tile.images.begin, slices.first, rows.first,
@@ -219,7 +221,7 @@ MSOPS_INLINE void read_tile(const Plan& p, const T* x, const Tile& tile, Op& op,
 template <class Op, int U, class Fetch>
 MSOPS_INLINE void best_of_columns(Best (&best)[U], const Sheet<Op>& sheet, int64_t width,
                                   Fetch fetch) {
-  constexpr bool kExact = !Op::kUnrolled;
+  constexpr bool kExact = !Op::kQuick;
   MSOPS_UNROLL
   for (int u = 0; u < U; ++u) best[u] = {fetch(sheet.values, u, 0), ~Codes{}};
   for_each_tap(1, width, [&](int64_t tap) MSOPS_INLINE_LAMBDA {
@@ -255,7 +257,8 @@ MSOPS_NOINLINE void write_tile(const Plan& p, const Buffers& buffers, const Tile
   const int64_t channels = tile.channels.size(), width = kMethod == kRows ? p.w.kernel : 1;
   const Stepping s(tile.columns.size(), channels, kMethod == kRows ? p.w.stride : 1);
   const int64_t dense = kSpacing == kShuffle ? s.dense : kZipStride * V;
-  const int64_t packed = kSpacing == kShuffle ? s.packed : V, steps = ceil_div(s.run_length, packed);
+  const int64_t packed = kSpacing == kShuffle ? s.packed : V;
+  const int64_t steps = ceil_div(s.run_length, packed);
   const int64_t runs = kSpacing == kByPixel ? s.runs : 1, tap_step = p.w.dilation * channels;
   const Flags kept_lanes = s.dense_lanes(channels);
   const auto pack = [&](auto v) MSOPS_INLINE_LAMBDA {
@@ -265,8 +268,8 @@ MSOPS_NOINLINE void write_tile(const Plan& p, const Buffers& buffers, const Tile
   T* const y = buffers.output<T>(0);
   const int64_t image_rows = tile.depth.size() * tile.rows.size();
   const int64_t rows = tile.images.size() * image_rows;
-  int64_t at = tile.channels.begin +
-               p.output_at(tile.images.begin, tile.depth.begin, tile.rows.begin, tile.columns.begin);
+  int64_t at = tile.channels.begin + p.output_at(tile.images.begin, tile.depth.begin,
+                                                 tile.rows.begin, tile.columns.begin);
   const int64_t end = at + rows * tile.columns.size() * channels;
 
   for (int64_t row = 0, in_image = 0; row < rows; ++row) {
@@ -274,7 +277,7 @@ MSOPS_NOINLINE void write_tile(const Plan& p, const Buffers& buffers, const Tile
     if (++in_image == image_rows) in_image = 0;
     for (int64_t run = 0; run < runs; ++run, at += s.run_length) {
       const int64_t first = row * sheet.pitch + sheet.origin + run * s.run_pitch;
-      in_blocks<Op::kUnrolled && kWidth == 0>(steps, [&](auto block, int64_t step)
+      in_blocks<Op::kQuick && kWidth == 0>(steps, [&](auto block, int64_t step)
                                                          MSOPS_INLINE_LAMBDA {
         const auto fetch = [&](auto* lanes, int u, int64_t tap) MSOPS_INLINE_LAMBDA {
           lanes += first + (step + u) * dense;
@@ -311,7 +314,7 @@ MSOPS_NOINLINE bool pool_tile(const Plan& p, const Buffers& buffers, const Tile&
   Op op;
   read_tile(p, buffers.input<T>(0), tile, op, sheet);
   if constexpr (!is_same<Op, Sum>) {
-    if (Op::kUnrolled && op.watch.raised()) return false;
+    if (Op::kQuick && op.watch.raised()) return false;
   }
   write_tile(p, buffers, tile, sheet);
   return true;

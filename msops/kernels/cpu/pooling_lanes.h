@@ -27,16 +27,16 @@ constexpr Lane lowest() {
 
 template <int N> struct Constant { static constexpr int value = N; };
 
-// Whether to name the instructions that widen and narrow lanes. Left alone, GCC takes vectors apart.
+// Whether to name the instructions that widen and narrow lanes. GCC would take vectors apart.
 #if defined(MSOPS_AVX2) && !defined(MSOPS_CHECKED_ACCESS)
+#define POOLING_ASSEMBLY 1
 constexpr bool kNamesInstructions = sizeof(Lane) == 4 && kVectorBytes == detail::kHardwareBytes;
-#else
-constexpr bool kNamesInstructions = false;
 #endif
 
 // Reads V elements, each widened to a lane of type To.
 template <class To = Lane, class S>
 MSOPS_INLINE Vec<To, V> read(const S* p) {
+#ifdef POOLING_ASSEMBLY
   using Wide = Vec<To, V>;
   if constexpr (kNamesInstructions && (is_same<S, uint8_t> || is_same<S, float16>)) {
     Wide wide;
@@ -52,9 +52,9 @@ MSOPS_INLINE Vec<To, V> read(const S* p) {
         : "m"(*reinterpret_cast<const detail::Bytes<16>*>(p)),
           "x"(iota<Vec<uint32_t, 8>>() * kNext + kFirst));
     return wide;
-  } else {
-    return convert<To>(load<V>(p));
   }
+#endif
+  return convert<To>(load<V>(p));
 }
 
 // Reads `count` elements, at most V. The other lanes are 0.
@@ -66,6 +66,7 @@ MSOPS_INLINE Values read_first(const S* p, int64_t count) {
 // Bytes `First` and on of each lane, as an element of type To.
 template <class To, int First, class From>
 MSOPS_INLINE Vec<To, V> narrow(From from) {
+#ifdef POOLING_ASSEMBLY
   if constexpr (kNamesInstructions && sizeof(To) < 4 && V == 8) {
     using Words = Vec<uint32_t, sizeof(From) / 4>;
     constexpr uint32_t kLow = First * 0x01010101u + (sizeof(To) == 1 ? 0x0C080400 : 0x05040100);
@@ -75,9 +76,9 @@ MSOPS_INLINE Vec<To, V> narrow(From from) {
     const auto low = low_half(words), high = high_half(words);
     if constexpr (sizeof(To) == 2) return (Vec<To, V>)shuffle<0, 1, 4, 5>(low, high);
     else return (Vec<To, V>)low_half(zip_low(low, high));
-  } else {
-    return convert<To>((Codes)from >> 8 * First);
   }
+#endif
+  return convert<To>((Codes)from >> 8 * First);
 }
 
 // The bits of elements of type S. `Exact` promises that each lane holds such a value already.
@@ -123,7 +124,7 @@ MSOPS_INLINE void fill_past(S* begin, S* end, S value) {
 
 // Lane i of the result is lane from[i] of v.
 template <class Vector>
-MSOPS_INLINE Vector permute(Vector v, Flags from) {
+MSOPS_INLINE Vector permute(Vector v, Mask<Vector> from) {
 #ifndef __clang__
   return __builtin_shuffle(v, from);
 #else
@@ -172,8 +173,8 @@ MSOPS_INLINE Vector in_order(Vector v) {
 
 // Hides what a mask is from the compiler, which would turn a cheap OR with it into a blend.
 MSOPS_INLINE Flags opaque(Flags flags) {
-#ifdef MSOPS_AVX2
-  if constexpr (sizeof(Flags) == 32) asm("" : "+x"(flags));
+#if defined(MSOPS_AVX2) && MSOPS_VECTOR_BYTES == 32
+  asm("" : "+x"(flags));
 #endif
   return flags;
 }
@@ -237,14 +238,15 @@ class MaxOutput {
   MaxOutput(const Plan& p, const Buffers& buffers)
       : y_(buffers.output<T>(0)), offsets_(kWinners ? buffers.output<Offset>(1) : nullptr),
         clamps_(p.clamp), clamped_lose_(p.clamped_lose) {
-    if (clamps_) low_ = static_cast<const T*>(p.clamp)[0], high_ = static_cast<const T*>(p.clamp)[1];
+    if (const T* bounds = static_cast<const T*>(p.clamp)) low_ = bounds[0], high_ = bounds[1];
   }
 
   MSOPS_INLINE void put(int64_t at, Best best, int64_t room) const {
     if (__builtin_expect(clamps_, false)) {
       const Values low = splat<Values>(low_), high = splat<Values>(high_);
       if (kWinners && clamped_lose_) {
-        best.code = (best.value < low) | (best.value > high) ? splat<Codes>(kNone) : best.code;
+        const Flags clamped = (best.value < low) | (best.value > high);
+        best.code = clamped ? splat<Codes>(kNone) : best.code;
       }
       best.value = min(high, max(low, best.value));
     }

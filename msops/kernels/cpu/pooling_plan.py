@@ -245,8 +245,9 @@ class Planner:
     def _avg_grad_plan(
         self, method: str, grid: Grid, parts: Sizes, scratch: int, pitch: int = 0
     ) -> Plan:
-        by_rows, holders = method == "rows", map(tiles.most_holders, (grid.d, grid.h))
-        defines = self._unrolling(grid.w if by_rows else UNIT, *holders, (2,), by_rows)
+        by_rows = method == "rows"
+        slices, rows = tiles.most_holders(grid.d), tiles.most_holders(grid.h)
+        defines = self._unrolling(grid.w if by_rows else UNIT, slices, rows, (2,), by_rows)
         defines[f"METHOD_{method}"] = True
         variant = f"avg_pool_grad_{method}"
         return self._plan(variant, "avg_grad", grid, parts, defines, scratch, pitch)

@@ -74,7 +74,9 @@ MSOPS_INLINE auto reduce_four(Vector a, Vector b, Vector c, Vector d, Combine co
     const auto halve = [&](Vector v) { return combine(low_half(v), high_half(v)); };
     return reduce_four(halve(a), halve(b), halve(c), halve(d), combine);
   } else {
-    const auto pairs = [&](auto l, auto r) { return combine(slice<0, 2>(l, r), slice<1, 2>(l, r)); };
+    const auto pairs = [&](auto l, auto r) {
+      return combine(slice<0, 2>(l, r), slice<1, 2>(l, r));
+    };
     if constexpr (lanes_of<Vector> == 4) return pairs(pairs(a, b), pairs(c, d));
     else return concat(pairs(a, b), pairs(c, d));
   }
@@ -85,7 +87,9 @@ MSOPS_INLINE auto reduce_four(Vector a, Vector b, Vector c, Vector d, Combine co
 template <bool Average>
 MSOPS_INLINE auto reduce_four_windows(const T* x, int64_t advance, const Box& box, int64_t last,
                                       Flags fresh, NanWatch& watch) {
-  const auto combine = [](auto a, auto b) MSOPS_INLINE_LAMBDA { return Average ? a + b : max(a, b); };
+  const auto combine = [](auto a, auto b) MSOPS_INLINE_LAMBDA {
+    return Average ? a + b : max(a, b);
+  };
   const Values identity = splat<Values>(Average ? 0 : lowest());
   Values totals[4] = {identity, identity, identity, identity};
   const auto add = [&](const T* p, bool is_last) MSOPS_INLINE_LAMBDA {
@@ -112,11 +116,13 @@ MSOPS_NOINLINE void reduce_runs(const T* x, const T* end, const Box box, int64_t
   const int64_t reach = (box.count[0] - 1) * box.step[0] + (box.count[1] - 1) * box.step[1] + last;
   const Flags fresh = length < V ? first_lanes<Values>(length)
                                  : ~first_lanes<Values>(round_up(length, V) - length);
-  const bool is_short = box.cells() && box.count[0] * box.count[1] * ceil_div(length, V) <= kMostTerms;
+  const int64_t terms = box.count[0] * box.count[1] * ceil_div(length, V);
+  const bool is_short = terms > 0 && terms <= kMostTerms;
   int64_t i = 0;
   for (; is_short && i + 4 <= count && (i + 3) * advance + reach + V <= end - x; i += 4) {
     NanWatch watch;
-    const auto four = reduce_four_windows<Average>(x + i * advance, advance, box, last, fresh, watch);
+    const auto four =
+        reduce_four_windows<Average>(x + i * advance, advance, box, last, fresh, watch);
     store(values + i, four);
     if (Average || !(kWinners || watch.raised() || (kFloating && any(four == 0)))) continue;
     for (int64_t j = i; j < i + 4; ++j) {

@@ -33,7 +33,8 @@ MSOPS_INLINE void gather_row(const Strip& s, int64_t top, int64_t row, Sums& sum
   for (int source = 0; source < kSources; ++source) {
     const int64_t at = top + row * s.line + source * (kPairs ? 1 : s.channels);
     const bool guarded = Level == kGuarded;
-    Codes offsets = guarded ? read_guarded<Code>(s.offsets, s.size, at) : read<Code>(s.offsets + at);
+    Codes offsets =
+        guarded ? read_guarded<Code>(s.offsets, s.size, at) : read<Code>(s.offsets + at);
     const Values dy = guarded ? read_guarded<Lane>(s.dy, s.size, at) : read(s.dy + at);
     if (Level != kInner) offsets |= (Codes)s.padding[source];
     MSOPS_UNROLL
@@ -132,7 +133,8 @@ MSOPS_NOINLINE void gather_tile(const Plan& p, const Buffers& buffers, const Til
     if (images.count > 1) following = 0;
     if (first >= 0 && first + reach <= s.line && spare >= 0) {
       following = min(following, min(s.line - reach - first, spare / spread) / V);
-      walk_all<kInner>(s, top, at, following ? Repeat{1 + following, V, spread * V} : images, ahead);
+      const Repeat repeat = following ? Repeat{1 + following, V, spread * V} : images;
+      walk_all<kInner>(s, top, at, repeat, ahead);
       return following;
     }
     MSOPS_UNROLL

@@ -119,10 +119,12 @@ class QuickOffsets {
           const Ints left = spread + int32_t(i * stride);
           const Ints place = near(indices + first + i, origin, far) - left;
           const Ints down = convert<int32_t>((convert<float>(place) + 0.5f) * inverse);
-          const Ints across = place - down * width, column = across + left + int32_t(p.w.origin(ox));
+          const Ints across = place - down * width;
+          const Ints column = across + left + int32_t(p.w.origin(ox));
           wrong |= across | (kw - 1 - across) | column | (width - 1 - column) | (down - top) |
                    (bottom - down);
-          store(offsets + first + i, convert<Offset>((Vec<uint32_t>)down * kw + (Vec<uint32_t>)across));
+          const auto offset = (Vec<uint32_t>)down * kw + (Vec<uint32_t>)across;
+          store(offsets + first + i, convert<Offset>(offset));
         }
       }
     });

@@ -1,4 +1,4 @@
-"""The C++ pooling kernels on inputs of many tiles, against the reference kernels, and their plans."""
+"""The C++ pooling kernels over many tiles, against the reference kernels, and their plans."""
 
 import math
 
