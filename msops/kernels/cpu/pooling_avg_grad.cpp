@@ -109,14 +109,14 @@ MSOPS_NOINLINE void sum_rows(const Lane* spread, Box box, const Holders* holders
     const Lane* from = spread + holders->first;
     const auto sum_few = [&](auto count) MSOPS_INLINE_LAMBDA {
       const auto sum_at = [&](int64_t at) MSOPS_INLINE_LAMBDA {
-        prefetch(to + at, 4096);
+        if (!kStreams) prefetch(to + at, 4096);
         Values sum = read(from + at);
         MSOPS_UNROLL
         for (int i = 1; i < count.value; ++i) sum += read(from + shifts[i] + at);
         return sum;
       };
-      for (int64_t at = 0; at < last; at += V) write(to + at, sum_at(at));
-      write(to + last, sum_at(last), room);
+      for (int64_t at = 0; at < last; at += V) write_dx(to + at, sum_at(at));
+      write_dx(to + last, sum_at(last), room);
     };
     if (with_constant_rows(slices * holders->count, sum_few)) continue;
     box.count[1] = holders->count;
@@ -176,6 +176,7 @@ MSOPS_INLINE void repeat(T* to, const T* pixel, int64_t channels, int64_t pitch,
 MSOPS_KERNEL(avg_pool_grad, const Plan& p, const Buffers& buffers) {
   for_each_tile<Over::kInput>(p, buffers, [&](const Tile& tile, void* scratch) {
     sum_tile(p, buffers.input<T>(0), buffers.output<T>(0), tile, static_cast<Lane*>(scratch));
+    finish_dx();
   });
   return 0;
 }

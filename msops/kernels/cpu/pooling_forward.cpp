@@ -134,7 +134,9 @@ MSOPS_NOINLINE void read_few_rows(Op& shared, const Sheet<Op> sheet, const T* x,
     Values values[N];
     MSOPS_UNROLL
     for (int n = 0; n < N; ++n) values[n] = read(p + (n ? shifts[n] : 0));
-    prefetch(p + shifts[N - 1], 4096);  // It keeps memory busy during the second stage.
+    // This keeps memory busy during the second stage.
+    MSOPS_UNROLL
+    for (int n = N <= 4 ? 0 : N - 1; n < N; ++n) prefetch(p + shifts[n], 4096);
     return op.reduce(values, codes);
   };
   const int64_t last = max(sheet.length - V, 0);

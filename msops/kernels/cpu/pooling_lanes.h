@@ -107,6 +107,34 @@ MSOPS_INLINE void write(S* p, From v, int64_t room = V) {
   else detail::write_first(p, bits, room);
 }
 
+// With STREAM, dx is too large to stay in the cache, and the plan has seen that its rows are whole
+// vectors. Writing past the cache saves reading each line first, and leaves x where it is.
+#if defined(STREAM) && defined(POOLING_ASSEMBLY) && !defined(__SANITIZE_THREAD__)
+constexpr bool kStreams = kNamesInstructions && is_same<T, float>;
+#else
+constexpr bool kStreams = false;
+#endif
+
+template <bool Exact = false, class From>
+MSOPS_INLINE void write_dx(T* p, From v, int64_t room = V) {
+#ifdef POOLING_ASSEMBLY
+  if constexpr (kStreams && is_same<From, Values>) {
+    if (room >= V && reinterpret_cast<uintptr_t>(p) % sizeof v == 0) {
+      asm("vmovntps %1, %0" : "=m"(*reinterpret_cast<From*>(p)) : "v"(v));
+      return;
+    }
+  }
+#endif
+  write<Exact>(p, v, room);
+}
+
+// Makes what `write_dx` wrote visible to other threads.
+MSOPS_INLINE void finish_dx() {
+#ifdef POOLING_ASSEMBLY
+  if (kStreams) asm volatile("sfence" ::: "memory");
+#endif
+}
+
 // Asks for the memory so many bytes past `place`, which need not be part of any tensor.
 MSOPS_INLINE void prefetch(const void* place, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + bytes));

@@ -18,9 +18,9 @@ MSOPS_INLINE Range covering(const Axis& axis, Range windows, Range cells) {
 
 // The scratch has a vector to spare, so its last one is read whole.
 MSOPS_INLINE void copy_out(T* to, const Total* from, int64_t length) {
-  for (int64_t i = 0; i < length - V; i += V) write(to + i, read(from + i));
+  for (int64_t i = 0; i < length - V; i += V) write_dx(to + i, read(from + i));
   const int64_t last = max(length - V, 0);
-  write(to + last, read(from + last), length);
+  write_dx(to + last, read(from + last), length);
 }
 
 MSOPS_NOINLINE void scatter(const Plan p, const Buffers& buffers, const Tile tile, Total* sums) {
@@ -105,6 +105,7 @@ MSOPS_NOINLINE void scatter(const Plan p, const Buffers& buffers, const Tile til
 MSOPS_KERNEL(max_pool_grad, const Plan& p, const Buffers& buffers) {
   for_each_tile<Over::kInput>(p, buffers, [&](const Tile& tile, void* scratch) {
     scatter(p, buffers, tile, static_cast<Total*>(scratch));
+    finish_dx();
   });
   return 0;
 }

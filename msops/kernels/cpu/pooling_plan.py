@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from msops.common.dtype import FLOATS, DType
+from msops.common.dtype import FLOATS, DType, float32
 from msops.infer.geometry import Axis, Window
 from msops.kernels.cpu import pooling_tiles as tiles
 from msops.kernels.cpu.pooling_tiles import (
@@ -29,6 +29,7 @@ SPECIAL_FROM = 1 << 15
 COMMON_FROM = 1 << 12
 _COMMON_WINDOWS = {(2, 2), (3, 1), (3, 2), (5, 1)}  # Size and stride.
 _MOST_UNROLLED = 9
+STREAMED_FROM = 1 << 24  # Bytes. With x, such a dx fills a last-level cache.
 
 
 @dataclass(frozen=True)
@@ -165,9 +166,21 @@ class Planner:
         pitch: int = 0,
         band: int = 0,
     ) -> Plan:
+        if source.endswith("grad") and self._streams(variant, parts):
+            defines = {**defines, "STREAM": True}
         group = max(math.prod(parts) // self.chunks, 1)
         file, scratch = f"pooling_{source}.cpp", round_up(scratch, 64)
         return Plan(variant, file, grid, parts, group, defines, scratch, pitch, band)
+
+    def _streams(self, variant: str, parts: Sizes) -> bool:
+        """Whether to write dx past the cache: it is large, and written in whole lines."""
+        _, channels, _, _, w = self.grid
+        if self.dtype is not float32 or self.size * 4 < STREAMED_FROM or parts[4] > 1:
+            return False
+        if variant.startswith("max_pool_grad_strips"):  # Part of a line at a time would be slow.
+            return (w.stride, channels, parts[3]) == (2, 1, 1) and w.input % 16 == 0
+        run = channels if parts[3] > 1 else w.input * channels
+        return variant.endswith(("scatter", "rows")) and run % self.lanes == 0
 
     def _dx_share(self) -> int:
         return max(min(self.size // self.chunks, FIRST_CACHE_BYTES // self.lane_bytes), 1)

@@ -74,12 +74,12 @@ class Lookahead {
   MSOPS_INLINE void step() {
     constexpr int kBytes = SH * SW * V * sizeof(T);
     MSOPS_UNROLL
-    for (int i = 0; !WIDE && i < kBytes; i += 64) prefetch(start_, done_ + i);
+    for (int i = 0; !WIDE && !kStreams && i < kBytes; i += 64) prefetch(start_, done_ + i);
     done_ += kBytes;
   }
 
   MSOPS_INLINE static void in_row(const void* place) {
-    if (WIDE) prefetch(place, 1024);
+    if (WIDE && !kStreams) prefetch(place, 1024);
   }
 
  private:

@@ -80,8 +80,8 @@ MSOPS_INLINE void walk(const Strip& s, int64_t top, int64_t at, Lookahead& ahead
         const int64_t place = at + i * (kPairs ? V : s.channels);
         if (Level != kInner && s.room[i] <= 0) continue;
         Lookahead::in_row(s.dx + place);
-        if (kShort) write<kDisjoint>(s.dx + place, v, max(s.room[i], s.spill_end - place));
-        else write<kDisjoint>(s.dx + place, v, Level != kInner && kPairs ? s.room[i] : V);
+        if (kShort) write_dx<kDisjoint>(s.dx + place, v, max(s.room[i], s.spill_end - place));
+        else write_dx<kDisjoint>(s.dx + place, v, Level != kInner && kPairs ? s.room[i] : V);
       }
     }
     move_down(sums);
@@ -156,6 +156,7 @@ MSOPS_NOINLINE void gather_tile(const Plan& p, const Buffers& buffers, const Til
 MSOPS_KERNEL(max_pool_grad, const Plan& p, const Buffers& buffers) {
   for_each_tile<Over::kInput>(p, buffers, [&](const Tile& tile, void*) {
     gather_tile(p, buffers, tile);
+    finish_dx();
   });
   return 0;
 }

@@ -110,6 +110,17 @@ def test_other_floats_over_many_tiles(dtype):
     check_avg(LARGE_AVG[0], dtype)
 
 
+@slow
+def test_gradients_written_past_the_cache(monkeypatch):
+    monkeypatch.setattr(pooling_plan, "STREAMED_FROM", 0)
+    strips, scatter = problem((130, 80), 3, 2, 1), problem((130, 80), 6, 4, 1)
+    for attrs in (strips, scatter):
+        _, max_grad, _, avg_grad = plans_of(attrs, 32)
+        assert max_grad.defines["STREAM"] and avg_grad.defines["STREAM"]
+        check_max(attrs)
+    check_avg(strips)
+
+
 def test_random_windows_over_many_tiles(monkeypatch):
     monkeypatch.setattr(pooling_plan, "SPECIAL_FROM", math.inf)  # Or each window costs a compile.
     monkeypatch.setattr(pooling_plan, "COMMON_FROM", math.inf)
@@ -214,4 +225,4 @@ def test_kernels_are_not_compiled_by_shape():
         attrs = problem(size, 3, 2, 1, batch=batch, channels=channels)
         return [(plan.file, plan.defines) for plan in plans_of(attrs, 32)]
 
-    assert sources(8, 64, (112, 112)) == sources(3, 17, (61, 47)) == sources(1, 1, (999, 300))
+    assert sources(2, 64, (112, 112)) == sources(3, 17, (61, 47)) == sources(1, 1, (999, 300))
