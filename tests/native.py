@@ -85,6 +85,8 @@ def run(name, pytest_arguments):
         return True
     else:
         environment = os.environ | {"MSOPS_CPU_TARGET": name}
+        if name == "wide" and shutil.which("clang++"):  # GCC takes minutes to split the vectors.
+            environment.setdefault("CXX", "clang++")
     if name == "tsan":
         suites.append("tests/ut/cpu/test_pool.py")
         pytest_arguments = [
