@@ -2,6 +2,7 @@ import copy
 import functools
 import gc
 import inspect
+import itertools
 import random
 import tracemalloc
 import types
@@ -305,7 +306,7 @@ def test_values_decide_shapes_inside_a_graph(backend):
     assert "planned at run time" in str(ms.explain(fn, x, Tensor([1, 1, 1]), Tensor(4)))
 
 
-@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1400, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_memory_stays_flat_over_many_shapes(graph_mode, count):
     weight = normal(2, 1, 3, 3)
     net = Wrapped(lambda x: ops.max_pool2d(ops.conv2d(x, weight), 2))
@@ -323,10 +324,12 @@ def test_memory_stays_flat_over_many_shapes(graph_mode, count):
 
     tracemalloc.start()
     try:
-        early, late = small_objects_after(shapes[:600]), small_objects_after(shapes[600:count])
+        cuts = [0, *np.linspace(400, count, 6, dtype=int)]
+        sizes = [small_objects_after(shapes[start:end]) for start, end in itertools.pairwise(cuts)]
     finally:
         tracemalloc.stop()
-    assert late - early < 40_000
+    # A leak shows in every stretch, and a kernel variant that is loaded once in only one.
+    assert np.median(np.diff(sizes)) < 20_000
 
 
 def test_a_cell_recompiles_when_a_child_that_it_never_calls_changes(graph_mode):
