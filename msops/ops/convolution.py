@@ -41,7 +41,7 @@ class Conv2D(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit each other.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import numpy as np
@@ -101,7 +101,7 @@ class Conv3D(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit each other.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import numpy as np

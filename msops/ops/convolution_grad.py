@@ -57,7 +57,7 @@ class Conv2DBackpropInput(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit each other.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -118,7 +118,7 @@ class Conv2DTranspose(Conv2DBackpropInput):
         ValueError: An argument is out of range, or the shapes do not fit each other.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -175,7 +175,7 @@ class Conv2DBackpropFilter(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit each other.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -236,7 +236,7 @@ class Conv3DBackpropInput(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit each other.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -296,7 +296,7 @@ class Conv3DBackpropFilter(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit each other.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms

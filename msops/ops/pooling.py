@@ -47,7 +47,7 @@ class MaxPool(Primitive):
             window would hold only padding.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import numpy as np
@@ -98,7 +98,7 @@ class MaxPool3D(Primitive):
             window would hold only padding.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import numpy as np
@@ -156,7 +156,7 @@ class MaxPoolWithArgmax(Primitive):
             window would hold only padding.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -208,7 +208,7 @@ class MaxPoolWithArgmaxV2(Primitive):
             window would hold only padding.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -262,7 +262,7 @@ class AvgPool(Primitive):
             window would hold only padding.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import numpy as np
@@ -315,7 +315,7 @@ class AvgPool3D(Primitive):
             window would hold only padding.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import numpy as np

@@ -72,7 +72,7 @@ class MaxPoolGrad(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit the window.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -125,7 +125,7 @@ class MaxPool3DGrad(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit the window.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -197,7 +197,7 @@ class MaxPoolGradWithArgmax(_GradWithArgmax):
             lies outside its own window.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -249,7 +249,7 @@ class MaxPoolGradWithArgmaxV2(_GradWithArgmax):
             lies outside its own window.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -302,7 +302,7 @@ class MaxPoolGradGrad(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit the window.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms

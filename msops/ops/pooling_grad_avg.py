@@ -42,7 +42,7 @@ class AvgPoolGrad(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit the window.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms
@@ -97,7 +97,7 @@ class AvgPool3DGrad(Primitive):
         ValueError: An argument is out of range, or the shapes do not fit the window.
 
     Supported Platforms:
-        ``reference`` ``cpu`` ``cuda`` ``cuda-sim``
+        ``CPU`` ``GPU``
 
     Examples:
         >>> import msops as ms

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-FUNCTION, THREAD_LOCAL = 2, 6
+THREAD_LOCAL = 6
 _SYMBOL_TABLE = 2
 _LOADED = 2
 
