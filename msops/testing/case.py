@@ -130,8 +130,8 @@ class Case:
                 yield case
                 return
 
-    def program(self, backend: str) -> str:
-        """Python that repeats the call."""
+    def program(self, backend: str, *, gradient: bool = False) -> str:
+        """Python that repeats the call, or takes its gradient."""
         kind, lines = type(self.op), ["import msops as ms", "import numpy as np"]
         package = kind.__module__.partition(".")[0]
         if is_built_in(kind):
@@ -146,6 +146,9 @@ class Case:
         attributes = [*map(repr, positional), *(f"{k}={v!r}" for k, v in named.items())]
         names = self.with_tensors([_Name(f"x{i}") for i in range(len(self.arrays))])
         call = f"{kind.__name__}({', '.join(attributes)})({', '.join(map(repr, names))})"
+        if gradient:
+            inputs = ", ".join(f"x{i}" for i in range(len(self.arrays)))
+            call = f"ms.grad(lambda {inputs}: {call}, {float_positions(self.arrays)})({inputs})"
         lines += [f"with ms.use_backend({backend!r}):", f"    print({call})"]
         return "\n".join(lines).replace("msops.", "ms.").replace("from ms.", "from msops.")
 
@@ -168,6 +171,10 @@ def _literal(array: HostArray) -> str:
     if array.size > values.size:
         return f"np.resize({text}, {array.shape})  # The sample's first values, repeated."
     return text if array.ndim == 1 else f"{text}.reshape({array.shape})"
+
+
+def float_positions(arrays: Sequence[HostArray]) -> tuple[int, ...]:
+    return tuple(i for i, array in enumerate(arrays) if as_dtype(array.dtype) in FLOATS)
 
 
 def to_arrays(result: Any) -> list[HostArray]:

@@ -116,7 +116,8 @@ def run_checks(
             return Result(name, check, backend, "skipped", str(reason))
         except Exception as error:
             case = subject.trying
-            program = case.program(backend or "reference") if case else ""
+            is_gradient = "gradient" in check or "bprop" in check
+            program = case.program(backend or "reference", gradient=is_gradient) if case else ""
             return Result(name, check, backend, "failed", _explain(error), program)
         finally:
             context.settings.mode = mode
@@ -142,6 +143,7 @@ def run_checks(
         if backend == "cuda-sim":
             yield attempt("NVRTC", kernel_checks.check_nvrtc, backend, *base, kernel)
     yield (traces := attempt("bprop traces", gradient_checks.check_bprop_traces, "", *base))
+    yield attempt("bprop operators", gradient_checks.check_bprop_operators, "", *base, traces)
     yield attempt("dynamic gradient", mode_checks.check_dynamic_gradient, "", *base, traces)
     yield attempt("vmap", mode_checks.check_vmap, "", *base)
     yield attempt("docstring", docstring_checks.check_docstring)

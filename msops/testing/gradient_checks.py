@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from msops.common.dtype import FLOATS, as_dtype, float32, float64
+from msops.common.dtype import as_dtype, float32, float64
 from msops.common.errors import TraceError
 from msops.common.tensor import Tensor
 from msops.grad.registry import bprops
 from msops.grad.tape import STOP_GRADIENT
 from msops.grad.transforms import grad
+from msops.infer.registry import shape_rules
 from msops.kernels.backend import use_backend
 from msops.runtime.dispatch import as_outputs
 from msops.runtime.graph.jit import jit
-from msops.testing.case import Case, HostArray
+from msops.runtime.graph.trace import Tracer
+from msops.runtime.prepared import spec_of
+from msops.testing.case import Case, HostArray, float_positions
 from msops.testing.compare import require_close
 from msops.testing.report import Failure, Skip
+from msops.testing.sample import primitives
 from msops.testing.subject import Subject
 
 _PROBES = 32  # Elements of each input that are nudged.
@@ -29,16 +33,12 @@ _LEAVES_OPERATORS = (
 )
 
 
-def _float_positions(arrays: Sequence[HostArray]) -> tuple[int, ...]:
-    return tuple(i for i, array in enumerate(arrays) if as_dtype(array.dtype) in FLOATS)
-
-
 def _weights(case: Case) -> dict[int, HostArray]:
     """A random weight for each value of each float output, so that no error can cancel."""
     rng, outputs = np.random.default_rng(0), case.reference
     return {
         i: np.asarray(rng.uniform(0.5, 1.5, outputs[i].shape)).astype(outputs[i].dtype)
-        for i in _float_positions(outputs)
+        for i in float_positions(outputs)
     }
 
 
@@ -49,12 +49,12 @@ def gradient_function(case: Case) -> Callable[..., Any]:
         outputs = as_outputs(case.call(*tensors))
         return [outputs[index] * weight for index, weight in weights.items()]
 
-    return grad(weighted, _float_positions(case.arrays))
+    return grad(weighted, float_positions(case.arrays))
 
 
 def differentiable(subject: Subject, cases: Sequence[Case]) -> list[Case]:
     """The cases that have a gradient to check. Skips if there are none."""
-    found = [c for c in cases if _float_positions(c.arrays) and _float_positions(c.reference)]
+    found = [c for c in cases if float_positions(c.arrays) and float_positions(c.reference)]
     declared = {STOP_GRADIENT, *(name for name, bprop in bprops.entries.items() if bprop is None)}
     if declared.issuperset(subject.names):
         raise Skip("the operator declares that it has no gradient")
@@ -106,11 +106,11 @@ def _check_against_differences(subject: Subject) -> None:
     for sample in differentiable(subject, subject.cases):
         casts = (sample.cast(dtype) for dtype in _STEP_AND_TOLERANCE)
         case = subject.trying = next((cast for cast in casts if cast.is_accepted()), sample)
-        types = {as_dtype(case.reference[i].dtype) for i in _float_positions(case.reference)}
+        types = {as_dtype(case.reference[i].dtype) for i in float_positions(case.reference)}
         if not types <= _STEP_AND_TOLERANCE.keys():
             continue
         gradients = _run_gradient(case, gradient_function(case))
-        for position, gradient in zip(_float_positions(case.arrays), gradients, strict=True):
+        for position, gradient in zip(float_positions(case.arrays), gradients, strict=True):
             is_exact = types | {as_dtype(gradient.dtype)} == {float64}
             step, tolerance = _STEP_AND_TOLERANCE[float64 if is_exact else float32]
             slopes = list(_differences(case, position, step))
@@ -152,3 +152,23 @@ def check_bprop_traces(subject: Subject) -> None:
             require_close(
                 traced, case.run(function), "The traced gradient differs", "pynative mode"
             )
+
+
+def check_bprop_operators(subject: Subject) -> None:
+    """Each of the plugin's own operators that the bprop calls can be checked in its turn."""
+    called: set[str] = set()
+    with use_backend("reference"):
+        for case in subject.each(differentiable(subject, subject.cases)):
+            # Before any pass, which could fold the operator away.
+            graph = Tracer().trace(
+                gradient_function(case),
+                (case.tensors(), {}),
+                [spec_of(array) for array in case.arrays],
+            )
+            called.update(node.op.name for node in graph.nodes)
+    own = {name for name in called if not shape_rules.entries[name].__module__.startswith("msops.")}
+    if unchecked := sorted(own - primitives().keys() - set(subject.names)):
+        raise Skip(
+            f"{', '.join(unchecked)} ran only on the samples as given; with a Primitive and "
+            "samples of its own it gets every check"
+        )

@@ -85,6 +85,7 @@ def test_every_listed_name_exists(name):
     ],
 )
 def test_nothing_heavy_is_loaded_until_it_is_needed(statement, unwanted):
-    code = f"import sys, msops as ms; {statement}; print(*sys.modules)"
+    before = "import sys, numpy; before = set(sys.modules)"  # NumPy 1.26 loads subprocess itself.
+    code = f"{before}; import msops as ms; {statement}; print(*sys.modules.keys() - before)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert set(unwanted.split()).isdisjoint(loaded)

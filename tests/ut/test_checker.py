@@ -208,3 +208,22 @@ def test_the_case_to_reproduce_runs(capsys):
 def test_an_unknown_name_suggests_a_near_one():
     with pytest.raises(ValueError, match="such as MaxPool"):
         check_op("MaxPol")
+
+
+def test_a_gradient_operator_with_no_primitive_is_reported_as_unchecked():
+    helper = ms.OpSpec("Unlisted")
+    ms.register_infer_shape("Unlisted")(lambda op, x: x.shape)
+    ms.register_infer_type("Unlisted")(lambda op, x: x.dtype)
+    kernel = type("Kernel", (ms.KernelMod,), {"launch": lambda _, xs, __, ys: double(xs, ys)})
+    ms.register_kernel("Unlisted", backend="reference", dtypes=ms.FLOATS)(kernel)
+    report = run(plant(bprop=lambda x, dout: ms.call(helper, dout)))
+    (result,) = [result for result in report if result.check == "bprop operators"]
+    assert result.status == "skipped"
+    assert result.message.startswith("Unlisted ran only")
+
+
+def test_the_case_for_a_wrong_gradient_takes_the_gradient(capsys):
+    kind = plant(bprop=lambda x, dout: dout * 3)
+    lines = failures(run(kind))[0].reproduce.splitlines()
+    exec("\n".join(line for line in lines if not line.startswith("from ")), {kind.__name__: kind})
+    assert capsys.readouterr().out == "[[3. 3. 3.]\n [3. 3. 3.]]\n"
