@@ -75,24 +75,28 @@ template <int Rows>
 MSOPS_NOINLINE void dot_planes(const Chunk& chunk, const A* windows, const A* errors, int64_t pitch,
                                int64_t vectors, A* totals) {
   constexpr int kCells = min(9, kSums / Rows);
+  constexpr int64_t kRun = 256;  // The most terms in one lane's sum, so that it does not drift.
   for (int64_t first = 0; first < chunk.cell_count; first += kCells) {
     const int64_t count = min(kCells, chunk.cell_count - first);
     const A* cells[kCells];
     MSOPS_UNROLL
     for (int j = 0; j < kCells; ++j) cells[j] = windows + chunk.cells[first + min(j, count - 1)];
-    V sums[Rows][kCells];
-    each_sum<Rows, kCells>([&](int i, int j) MSOPS_INLINE_LAMBDA { sums[i][j] = V{}; });
-    for (const int64_t *next = chunk.pixels, *end = next + vectors; next < end; ++next) {
-      const int64_t at = *next;
-      add_outer_product(
-          sums, [&](int i) MSOPS_INLINE_LAMBDA { return load(errors + i * pitch + at); },
-          [&](int j) MSOPS_INLINE_LAMBDA { return load(cells[j] + at); });
+    A dots[kCells][Rows] = {};
+    for (int64_t done = 0; done < vectors; done += kRun) {
+      V sums[Rows][kCells];
+      each_sum<Rows, kCells>([&](int i, int j) MSOPS_INLINE_LAMBDA { sums[i][j] = V{}; });
+      const int64_t *next = chunk.pixels + done, *const end = next + min(kRun, vectors - done);
+      for (; next < end; ++next) {
+        const int64_t at = *next;
+        add_outer_product(
+            sums, [&](int i) MSOPS_INLINE_LAMBDA { return load(errors + i * pitch + at); },
+            [&](int j) MSOPS_INLINE_LAMBDA { return load(cells[j] + at); });
+      }
+      each_sum<Rows, kCells>([&](int i, int j) MSOPS_INLINE_LAMBDA {
+        dots[j][i] += reduce_add(sums[i][j]);
+      });
     }
     chunk.upcoming.advance(Rows * count * vectors);
-    A dots[kCells][Rows];
-    each_sum<Rows, kCells>([&](int i, int j) MSOPS_INLINE_LAMBDA {
-      dots[j][i] = reduce_add(sums[i][j]);
-    });
     for (int j = 0; j < count; ++j) {
       A* const total = totals + chunk.outs[first + j];
       for (int i = 0; i < Rows; ++i) total[i] = chunk.add ? total[i] + dots[j][i] : dots[j][i];
