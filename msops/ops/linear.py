@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from msops.common.dim import is_static
+from msops.common.errors import ShapeError
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
@@ -156,7 +157,7 @@ def matmul(input: Any, other: Any) -> Tensor:
     inner = (a.shape[-1], b.shape[-min(b.ndim, 2)])
     if is_static(inner) and inner[0] != inner[1]:
         allowed = f"of inner size {inner[0]}, to match 'input' of shape {a.shape}"
-        check.fail("other", allowed, f"shape {b.shape}", RuntimeError)
+        check.fail("other", allowed, f"shape {b.shape}", ShapeError)
     if a.ndim == b.ndim == 2:
         return apply(_MATMUL, a, b)
     if b.ndim <= 2:  # One large product, whose gradient needs no sum over a batch.
