@@ -15,7 +15,7 @@ from msops.common.tensor import Tensor, as_tensor, is_tensor_like, wrap
 from msops.common.tree import leaves, map_leaves
 from msops.common.validator import Validator
 from msops.grad.tape import DIFFERENTIABLE, Tape, Tracked, filled_like, shapes_differ
-from msops.runtime.dispatch import present
+from msops.runtime.dispatch import present, present_all
 from msops.runtime.graph.jit import follows_mode
 from msops.runtime.graph.trace import depend_on
 from msops.runtime.mutation import may_overlap, preserving
@@ -53,7 +53,7 @@ def _reverse_pass(
             sources = {i: map_leaves(track, args[i]) for i in positions}
             args = [map_leaves(wrap, sources[i]) if i in sources else a for i, a in enumerate(args)]
             with tape:
-                output = map_leaves(_on_tensors(present), fn(*args, **kwargs))
+                output = present_all(fn(*args, **kwargs))
             if has_aux and not (isinstance(output, tuple | list) and len(output) > 1):
                 check.fail("fn", "a function of several outputs when 'has_aux' is True", "one")
             seeds = _seeds(check, tape, output[0] if has_aux else output, sens)

@@ -16,7 +16,7 @@ from msops.common.tree import leaves, map_leaves
 from msops.common.validator import Validator
 from msops.grad.registry import batching_rules
 from msops.grad.tape import shapes_differ
-from msops.runtime.dispatch import as_outputs, as_result, call, present, read
+from msops.runtime.dispatch import as_outputs, as_result, call, present, present_all, read
 from msops.runtime.graph.jit import follows_mode
 from msops.runtime.graph.trace import depend_on
 from msops.runtime.mutation import assign
@@ -148,8 +148,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
             _check.fail("in_axes", "axes of one size, at least one of them", f"sizes {sizes}")
         level.size = (known or sizes)[0]
         with level:
-            output = fn(*args, **kwargs)
-            output = map_leaves(lambda y: present(y) if isinstance(y, Tensor) else y, output)
+            output = present_all(fn(*args, **kwargs))
         return _map_with_axes("out_axes", leave, output, out_axes)
 
     return follows_mode(mapped)

@@ -13,6 +13,7 @@ from msops.common.interpreter import Abstract, current
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, Arrays, OpSpec
 from msops.common.tensor import Tensor, wrap
+from msops.common.tree import map_leaves
 from msops.infer.registry import value_dependent, value_dependent_inputs
 from msops.kernels.backend import Backend, select_backend
 from msops.runtime.prepared import Prepared, input_specs
@@ -92,6 +93,11 @@ def present(tensor: Tensor) -> Tensor:
     while isinstance(tensor._data, Abstract) and (inner := tensor._data.successor()) is not None:
         tensor = inner
     return tensor
+
+
+def present_all(tree: Any) -> Any:
+    """What a function returned, with `present` applied to each tensor in it."""
+    return map_leaves(lambda leaf: present(leaf) if isinstance(leaf, Tensor) else leaf, tree)
 
 
 def as_outputs(result: Any) -> Sequence[Tensor]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import inspect
 import struct
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from msops.common.dtype import DType, accumulator
+from msops.common.modules import folder_of
 from msops.common.spec import Array, Arrays, OpSpec, Specs
 from msops.kernels import memory
 from msops.kernels.cpu import cores
@@ -68,10 +68,7 @@ class CpuKernel(KernelMod):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "file" in vars(cls):
-            try:
-                cls._folder = Path(inspect.getfile(cls)).absolute().parent
-            except (TypeError, OSError):  # Defined at a prompt or in a notebook.
-                cls._folder = Path.cwd()
+            cls._folder = folder_of(cls)
 
     @property
     def vector_bytes(self) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any, ClassVar, TypeAlias, cast
 import numpy as np
 
 from msops.common.dtype import DType
+from msops.common.modules import folder_of
 from msops.common.spec import Array, Arrays, OpSpec, Shape
 from msops.kernels.backend import get_backend
 from msops.kernels.gpu.arguments import bytes_type, cuda_type, divider, index_type, record
@@ -105,10 +105,7 @@ class CudaKernel(KernelMod):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "file" in vars(cls):
-            try:
-                cls._folder = Path(inspect.getfile(cls)).absolute().parent
-            except (TypeError, OSError):  # Defined at a prompt or in a notebook.
-                cls._folder = Path.cwd()
+            cls._folder = folder_of(cls)
         if not hasattr(cls.launch, "supervised"):
             cls.launch = _supervise(cls.launch)  # type: ignore[method-assign]
 
