@@ -27,6 +27,11 @@ _PATHS = {
         "ops.operations._grad_ops", "ops.operations._inner_ops", "ops.operations.array_ops",
         "ops.operations.math_ops", "ops.operations.nn_ops", "ops.operations.other_ops",
         "ops.operations.spectral_ops",
+        # The paths under which earlier releases pickled their Primitives.
+        "ops.arithmetic", "ops.comparison", "ops.convolution", "ops.convolution_functions",
+        "ops.convolution_grad", "ops.elementwise", "ops.joining", "ops.layout", "ops.pooling",
+        "ops.pooling_functions", "ops.pooling_grad", "ops.pooling_grad_avg", "ops.promotion",
+        "ops.unary",
     ),
     "msops.nn": (
         "nn.layer", "nn.layer.activation", "nn.layer.basic", "nn.layer.container",

@@ -63,7 +63,7 @@ def _support(operator: str) -> str | None:
 
 
 def _family(value: Any) -> str:
-    return str(value.__module__).rpartition(".")[2].partition("_")[0].capitalize()
+    return str(value.__module__).split(".")[2].capitalize()
 
 
 def _support_page() -> Iterator[str]:

@@ -23,7 +23,7 @@ from msops.common.spec import Shape, TensorSpec
 from msops.common.tensor import Tensor, as_tensor, wrap
 from msops.common.validator import Validator, is_int
 from msops.infer.registry import infer
-from msops.ops.pooling_attrs import avg_pool_op
+from msops.ops.pooling.attrs import avg_pool_op
 from msops.runtime.executor import Executor
 
 __all__ = [

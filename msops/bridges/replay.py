@@ -22,7 +22,7 @@ from msops.kernels.registry import choose_kernel
 from msops.runtime.dispatch import as_outputs, call
 from msops.runtime.executor import Executor
 from msops.runtime.graph.ir import Graph, Node, Value
-from msops.runtime.graph.passes import remove_dead_code
+from msops.runtime.graph.passes.driver import remove_dead_code
 from msops.runtime.graph.trace import Tracer
 from msops.runtime.prepared import Prepared, spec_of
 

@@ -13,7 +13,7 @@ import numpy as np
 import msops
 from msops.common.registry import load_plugins
 from msops.kernels.backend import BACKENDS, get_backend, select_backend
-from msops.kernels.cpu.cache import cache_folder
+from msops.kernels.build.cache import cache_folder
 from msops.kernels.cpu.cores import thread_count
 from msops.kernels.cpu.toolchain import get_toolchain
 from msops.kernels.gpu import driver, nvrtc

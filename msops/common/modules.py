@@ -9,9 +9,9 @@ from pathlib import Path
 
 
 def import_all(package: str) -> None:
-    """Imports the modules of a package, so that their decorators run."""
-    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
-        importlib.import_module(f"{package}.{module.name}")
+    """Imports the modules of a package and of those inside it, so that their decorators run."""
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        importlib.import_module(module.name)
 
 
 def folder_of(kind: type) -> Path:

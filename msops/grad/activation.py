@@ -7,7 +7,7 @@ from msops.common.tensor import Tensor
 from msops.grad.layout import Flags, Tensors, all_batched, with_item_rank
 from msops.grad.registry import Grads, register_batching, register_bprop
 from msops.ops.arguments import apply
-from msops.ops.layout import reshape
+from msops.ops.layout.reshaping import reshape
 
 _RELU_GRAD = OpSpec("ReluGrad")
 

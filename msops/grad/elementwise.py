@@ -10,8 +10,8 @@ from msops.grad.layout import Flags, Tensors, aligned
 from msops.grad.registry import Grads, register_batching, register_bprop, register_no_gradient
 from msops.infer.elementwise import BINARY, COMPARISONS, UNARY
 from msops.ops.arguments import apply
-from msops.ops.elementwise import select
-from msops.ops.promotion import cast
+from msops.ops.elementwise.operands import select
+from msops.ops.elementwise.promotion import cast
 from msops.ops.reduction import sum_to_shape
 
 Rule = Callable[..., Tensor | None]

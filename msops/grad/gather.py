@@ -10,7 +10,7 @@ from msops.grad.layout import Flags, Tensors, all_batched
 from msops.grad.registry import Grads, register_batching, register_bprop
 from msops.infer.gather import GATHER, GATHER_D
 from msops.ops.arguments import apply
-from msops.ops.layout import transpose
+from msops.ops.layout.reshaping import transpose
 
 _GRADIENTS = dict([GATHER, GATHER_D])
 _FORWARDS = {gradient: OpSpec(forward) for forward, gradient in _GRADIENTS.items()}

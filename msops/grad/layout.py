@@ -9,7 +9,7 @@ from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
 from msops.grad.registry import Grads, register_batching, register_bprop, register_no_gradient
 from msops.ops.arguments import apply
-from msops.ops.layout import broadcast_to, is_size, reshape, transpose
+from msops.ops.layout.reshaping import broadcast_to, is_size, reshape, transpose
 from msops.ops.reduction import sum_to_shape
 
 Flags = Sequence[bool]

@@ -8,7 +8,7 @@ from msops.grad.layout import Flags, Tensors, aligned
 from msops.grad.registry import Grads, register_batching, register_bprop
 from msops.infer.linear import channel_axis
 from msops.ops.arguments import apply
-from msops.ops.layout import broadcast_to, reshape
+from msops.ops.layout.reshaping import broadcast_to, reshape
 from msops.ops.reduction import sum_to_shape
 
 

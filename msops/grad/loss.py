@@ -12,9 +12,9 @@ from msops.infer.loss import DENSE, SPARSE
 from msops.ops.activation import log_softmax, softmax
 from msops.ops.arguments import apply
 from msops.ops.creation import arange
-from msops.ops.elementwise import select
+from msops.ops.elementwise.operands import select
 from msops.ops.gather import gather_d
-from msops.ops.layout import expand_dims, reshape
+from msops.ops.layout.reshaping import expand_dims, reshape
 from msops.runtime.dispatch import call
 
 

@@ -11,9 +11,9 @@ from msops.grad.layout import Flags, Tensors
 from msops.grad.registry import Grads, register_batching, register_bprop, register_no_gradient
 from msops.infer.reduction import REDUCTIONS, reduced_shape
 from msops.ops.arguments import apply
-from msops.ops.elementwise import select
-from msops.ops.layout import broadcast_to, reshape
-from msops.ops.promotion import cast
+from msops.ops.elementwise.operands import select
+from msops.ops.elementwise.promotion import cast
+from msops.ops.layout.reshaping import broadcast_to, reshape
 
 
 def _with_kept_axes(op: OpSpec, x: Tensor, reduced: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ from msops.common.spec import Shape
 from msops.common.tensor import Tensor, is_tensor_like
 from msops.infer.geometry import is_channels_last, join_shape
 from msops.nn.cell import Cell
-from msops.ops.convolution_attrs import conv_op
-from msops.ops.convolution_functions import convolve, convolve_transposed
+from msops.ops.convolution.attrs import conv_op
+from msops.ops.convolution.functions import convolve, convolve_transposed
 from msops.ops.pad import Pad
 from msops.ops.sliding import Operand, Padding, Sizes, WindowValidator
 

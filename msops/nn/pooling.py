@@ -7,7 +7,7 @@ from typing import Any
 from msops.common.spec import OpSpec
 from msops.common.validator import Validator
 from msops.nn.cell import Cell
-from msops.ops.pooling_attrs import avg_pool_op, max_pool_op
+from msops.ops.pooling.attrs import avg_pool_op, max_pool_op
 from msops.ops.sliding import PAD_MODES, Operand, Padding, Sizes, call_on_images
 
 __all__ = ["AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d"]

@@ -14,7 +14,17 @@ from msops.ops.activation import (
     sigmoid,
     softmax,
 )
-from msops.ops.arithmetic import (
+from msops.ops.convolution.forward import Conv2D, Conv3D
+from msops.ops.convolution.functions import conv1d, conv2d, conv3d, conv_transpose2d
+from msops.ops.convolution.gradients import (
+    Conv2DBackpropFilter,
+    Conv2DBackpropInput,
+    Conv2DTranspose,
+    Conv3DBackpropFilter,
+    Conv3DBackpropInput,
+)
+from msops.ops.creation import Fill, arange, fill, full, ones, ones_like, zeros, zeros_like
+from msops.ops.elementwise.arithmetic import (
     Add,
     Div,
     FloorDiv,
@@ -35,7 +45,7 @@ from msops.ops.arithmetic import (
     pow,
     sub,
 )
-from msops.ops.comparison import (
+from msops.ops.elementwise.comparison import (
     Equal,
     Greater,
     GreaterEqual,
@@ -55,89 +65,9 @@ from msops.ops.comparison import (
     logical_or,
     not_equal,
 )
-from msops.ops.convolution import Conv2D, Conv3D
-from msops.ops.convolution_functions import conv1d, conv2d, conv3d, conv_transpose2d
-from msops.ops.convolution_grad import (
-    Conv2DBackpropFilter,
-    Conv2DBackpropInput,
-    Conv2DTranspose,
-    Conv3DBackpropFilter,
-    Conv3DBackpropInput,
-)
-from msops.ops.creation import Fill, arange, fill, full, ones, ones_like, zeros, zeros_like
-from msops.ops.elementwise import Select, clamp, select, where
-from msops.ops.gather import (
-    Gather,
-    GatherD,
-    GatherDGradV2,
-    GatherGrad,
-    gather,
-    gather_d,
-    gather_elements,
-)
-from msops.ops.joining import Concat, Stack, cat, concat, stack
-from msops.ops.layout import (
-    BroadcastTo,
-    ExpandDims,
-    Flatten,
-    Reshape,
-    Squeeze,
-    Transpose,
-    broadcast_to,
-    expand_dims,
-    flatten,
-    permute,
-    reshape,
-    squeeze,
-    swapaxes,
-    transpose,
-    unsqueeze,
-)
-from msops.ops.linear import BatchMatMul, BiasAdd, BiasAddGrad, MatMul, bias_add, matmul
-from msops.ops.loss import SoftmaxCrossEntropyWithLogits, SparseSoftmaxCrossEntropyWithLogits
-from msops.ops.normalization import BatchNorm, batch_norm
-from msops.ops.pad import Pad, pad
-from msops.ops.pooling import (
-    AvgPool,
-    AvgPool3D,
-    MaxPool,
-    MaxPool3D,
-    MaxPoolWithArgmax,
-    MaxPoolWithArgmaxV2,
-)
-from msops.ops.pooling_functions import (
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool2d_grad,
-    max_pool3d,
-)
-from msops.ops.pooling_grad import (
-    MaxPool3DGrad,
-    MaxPoolGrad,
-    MaxPoolGradGrad,
-    MaxPoolGradWithArgmax,
-    MaxPoolGradWithArgmaxV2,
-)
-from msops.ops.pooling_grad_avg import AvgPool3DGrad, AvgPoolGrad
-from msops.ops.primitive import Primitive, prim_attr_register
-from msops.ops.promotion import Cast, cast
-from msops.ops.reduction import (
-    Argmax,
-    ReduceMax,
-    ReduceMean,
-    ReduceMin,
-    ReduceSum,
-    amax,
-    amin,
-    argmax,
-    mean,
-    sum,
-)
-from msops.ops.structure import Assign, Depend, Shape, TensorShape, assign, depend, shape
-from msops.ops.unary import (
+from msops.ops.elementwise.operands import Select, clamp, select, where
+from msops.ops.elementwise.promotion import Cast, cast
+from msops.ops.elementwise.unary import (
     Abs,
     Exp,
     Identity,
@@ -159,6 +89,76 @@ from msops.ops.unary import (
     stop_gradient,
     tanh,
 )
+from msops.ops.gather import (
+    Gather,
+    GatherD,
+    GatherDGradV2,
+    GatherGrad,
+    gather,
+    gather_d,
+    gather_elements,
+)
+from msops.ops.layout.joining import Concat, Stack, cat, concat, stack
+from msops.ops.layout.reshaping import (
+    BroadcastTo,
+    ExpandDims,
+    Flatten,
+    Reshape,
+    Squeeze,
+    Transpose,
+    broadcast_to,
+    expand_dims,
+    flatten,
+    permute,
+    reshape,
+    squeeze,
+    swapaxes,
+    transpose,
+    unsqueeze,
+)
+from msops.ops.linear import BatchMatMul, BiasAdd, BiasAddGrad, MatMul, bias_add, matmul
+from msops.ops.loss import SoftmaxCrossEntropyWithLogits, SparseSoftmaxCrossEntropyWithLogits
+from msops.ops.normalization import BatchNorm, batch_norm
+from msops.ops.pad import Pad, pad
+from msops.ops.pooling.avg_gradients import AvgPool3DGrad, AvgPoolGrad
+from msops.ops.pooling.forward import (
+    AvgPool,
+    AvgPool3D,
+    MaxPool,
+    MaxPool3D,
+    MaxPoolWithArgmax,
+    MaxPoolWithArgmaxV2,
+)
+from msops.ops.pooling.functions import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool2d_grad,
+    max_pool3d,
+)
+from msops.ops.pooling.max_gradients import (
+    MaxPool3DGrad,
+    MaxPoolGrad,
+    MaxPoolGradGrad,
+    MaxPoolGradWithArgmax,
+    MaxPoolGradWithArgmaxV2,
+)
+from msops.ops.primitive import Primitive, prim_attr_register
+from msops.ops.reduction import (
+    Argmax,
+    ReduceMax,
+    ReduceMean,
+    ReduceMin,
+    ReduceSum,
+    amax,
+    amin,
+    argmax,
+    mean,
+    sum,
+)
+from msops.ops.structure import Assign, Depend, Shape, TensorShape, assign, depend, shape
 from msops.ops.unique import Unique, unique
 from msops.ops.window import (
     BartlettWindow,

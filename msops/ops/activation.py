@@ -9,9 +9,9 @@ from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.ops.arguments import Bound, apply, as_axis, documented, run
-from msops.ops.elementwise import UNARY_SECTIONS
+from msops.ops.elementwise.operands import UNARY_SECTIONS
+from msops.ops.elementwise.promotion import cast
 from msops.ops.primitive import Primitive, prim_attr_register
-from msops.ops.promotion import cast
 
 __all__ = [
     "LogSoftmax", "ReLU", "ReluGrad", "Sigmoid", "Softmax", "log_softmax", "relu", "sigmoid",

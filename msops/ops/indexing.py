@@ -17,11 +17,11 @@ from msops.common.validator import Validator, is_int
 from msops.infer.indexing import END, WHOLE, array_key
 from msops.ops.arguments import apply
 from msops.ops.creation import arange
-from msops.ops.elementwise import select
+from msops.ops.elementwise.operands import select
+from msops.ops.elementwise.promotion import cast
 from msops.ops.gather import gather
-from msops.ops.joining import concat
-from msops.ops.layout import is_size, reshape, transpose
-from msops.ops.promotion import cast
+from msops.ops.layout.joining import concat
+from msops.ops.layout.reshaping import is_size, reshape, transpose
 from msops.runtime import mutation
 
 _LABEL = "Tensor index"

@@ -11,7 +11,7 @@ from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.ops.arguments import apply, documented
-from msops.ops.layout import expand_dims, reshape
+from msops.ops.layout.reshaping import expand_dims, reshape
 from msops.ops.primitive import Primitive, prim_attr_register
 
 __all__ = ["BatchMatMul", "BiasAdd", "BiasAddGrad", "MatMul", "bias_add", "matmul"]

@@ -13,10 +13,10 @@ from msops.common.validator import Validator
 from msops.infer.indexing import END
 from msops.ops.arguments import apply, as_sizes, documented, plain
 from msops.ops.creation import number_dtype, ones_like
-from msops.ops.elementwise import select
+from msops.ops.elementwise.operands import select
+from msops.ops.elementwise.promotion import cast
 from msops.ops.indexing import SLICE
 from msops.ops.primitive import Primitive, prim_attr_register
-from msops.ops.promotion import cast
 
 __all__ = ["Pad", "pad"]
 

@@ -12,9 +12,9 @@ from msops.common.validator import Validator
 from msops.infer.elementwise import INEXACT
 from msops.infer.reduction import REDUCTIONS
 from msops.ops.arguments import Bound, apply, as_axes, as_axis, as_sizes, documented, run
-from msops.ops.layout import expand_dims, reshape
+from msops.ops.elementwise.promotion import cast
+from msops.ops.layout.reshaping import expand_dims, reshape
 from msops.ops.primitive import Primitive, prim_attr_register
-from msops.ops.promotion import cast
 
 __all__ = [
     "Argmax", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "amax", "amin", "argmax",

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.ops.arguments import documented
+from msops.ops.elementwise.promotion import cast
 from msops.ops.primitive import Primitive, prim_attr_register
-from msops.ops.promotion import cast
 from msops.runtime import mutation
 
 __all__ = ["Assign", "Depend", "Shape", "TensorShape", "assign", "depend", "shape"]

@@ -8,12 +8,14 @@ from typing import Any
 from msops.common.errors import UnsupportedError
 from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.validator import Validator, is_int
-from msops.ops import activation, arithmetic, comparison, layout, reduction, unary
-from msops.ops.elementwise import binary, clamp
+from msops.ops import activation, reduction
+from msops.ops.elementwise import arithmetic, comparison, unary
+from msops.ops.elementwise.operands import binary, clamp
+from msops.ops.elementwise.promotion import NUMBER_TYPES, cast
 from msops.ops.gather import gather, gather_d
 from msops.ops.indexing import getitem, setitem
+from msops.ops.layout import reshaping as layout
 from msops.ops.linear import matmul
-from msops.ops.promotion import NUMBER_TYPES, cast
 
 _ARITHMETIC = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "truediv": "Div", "floordiv": "FloorDiv",

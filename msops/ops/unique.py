@@ -7,7 +7,7 @@ from typing import Any
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
 from msops.ops.arguments import documented
-from msops.ops.layout import reshape
+from msops.ops.layout.reshaping import reshape
 from msops.ops.primitive import Primitive, prim_attr_register
 from msops.runtime.dispatch import call
 

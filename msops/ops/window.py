@@ -11,8 +11,8 @@ from msops.common.tensor import Tensor, as_tensor, is_tensor_like
 from msops.common.validator import Validator
 from msops.infer.window import MAX_LENGTH
 from msops.ops.arguments import apply, as_dtype_argument, documented
+from msops.ops.elementwise.promotion import converted
 from msops.ops.primitive import Primitive, cached_op, prim_attr_register
-from msops.ops.promotion import converted
 
 __all__ = [
     "BartlettWindow", "BlackmanWindow", "HammingWindow", "bartlett_window", "blackman_window",

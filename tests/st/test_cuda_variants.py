@@ -10,8 +10,9 @@ import msops as ms
 from msops.common.errors import BackendError
 from msops.common.spec import OpSpec, TensorSpec
 from msops.kernels.backend import get_backend, use_backend
-from msops.kernels.gpu import convolution_plan, pooling_plan
+from msops.kernels.gpu.convolution import plan as convolution_plan
 from msops.kernels.gpu.kernel import CudaKernel
+from msops.kernels.gpu.pooling import plan as pooling_plan
 from msops.runtime import dispatch
 from msops.runtime.prepared import Prepared, spec_of
 from tests.st import convolution_cases as convolutions

@@ -8,7 +8,7 @@ import pytest
 
 import msops as ms
 from msops import ops
-from msops.ops.convolution_attrs import conv_op
+from msops.ops.convolution.attrs import conv_op
 from msops.runtime.dispatch import as_outputs, call
 from tests.st.sliding import LAYOUTS, Net, assert_close
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from msops.common.spec import Array
 from msops.kernels.backend import Backend
-from msops.kernels.cpu.layout import copy_into
+from msops.kernels.cpu.movement.layout import copy_into
 from msops.kernels.cpu.toolchain import get_toolchain
 
 

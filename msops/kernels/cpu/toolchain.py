@@ -18,7 +18,7 @@ from pathlib import Path
 
 from msops.common.errors import BackendError, CompileError
 from msops.common.validator import Validator
-from msops.kernels.cpu import cache
+from msops.kernels.build import cache
 
 INCLUDE_FOLDER = Path(__file__).with_name("include")
 

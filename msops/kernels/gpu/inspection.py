@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msops.common.errors import BackendError
-from msops.kernels.cpu import cache
+from msops.kernels.build import cache
 from msops.kernels.cpu.toolchain import run_compiler
 from msops.kernels.gpu import nvrtc
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from msops.common.errors import BackendError, CompileError
-from msops.kernels.cpu import cache
+from msops.kernels.build import cache
 from msops.kernels.gpu.source import read_source, signature_text
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")

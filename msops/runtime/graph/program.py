@@ -17,7 +17,7 @@ from msops.kernels.kernel_mod import KernelMod
 from msops.kernels.registry import choose_kernel
 from msops.runtime.dispatch import resident
 from msops.runtime.graph.ir import Graph, Node, Value
-from msops.runtime.graph.passes import optimize
+from msops.runtime.graph.passes.driver import optimize
 from msops.runtime.graph.plan import Plan, Stage
 from msops.runtime.mutation import overwrite
 from msops.runtime.prepared import spec_of

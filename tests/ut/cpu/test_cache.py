@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from msops.common.errors import MsopsWarning
-from msops.kernels.cpu import cache
+from msops.kernels.build import cache
 from tests.ut.cpu.probe import finish, run, start
 
 

@@ -14,8 +14,8 @@ import msops as ms
 from msops.common.dtype import as_dtype
 from msops.common.spec import TensorSpec
 from msops.kernels import memory
-from msops.kernels.cpu import convolution
-from msops.kernels.cpu.convolution_blocks import PLANNERS
+from msops.kernels.cpu.convolution import kernel as convolution
+from msops.kernels.cpu.convolution.blocks import PLANNERS
 from tests.st.convolution_cases import (
     LAYOUTS,
     PASSES,

@@ -10,7 +10,7 @@ from msops.common.spec import OpSpec
 from msops.kernels import memory
 from msops.kernels.backend import get_backend
 from msops.kernels.cpu.cores import use_cores
-from msops.kernels.cpu.linear import plan_tiles
+from msops.kernels.cpu.gemm.matmul import plan_tiles
 from msops.runtime.prepared import Prepared, input_specs
 
 EPSILON = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64": 2**-53}

@@ -9,7 +9,7 @@ import pytest
 import msops as ms
 from msops.common.spec import OpSpec
 from msops.infer.pooling import pool_window
-from msops.kernels.cpu import pooling_plan
+from msops.kernels.cpu.pooling import plan as pooling_plan
 from tests.st import pooling_cases as cases
 from tests.st.pooling_cases import check_avg_pool, check_max_pool, problem, run
 from tests.st.test_pooling_properties import AVG_SHAPES, MAX_SHAPES

@@ -10,7 +10,7 @@ from msops.common import dtype as mstype
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
 from msops.kernels.backend import use_backend
-from msops.kernels.gpu import gather, pad
+from msops.kernels.gpu.movement import gather, pad
 from msops.runtime import dispatch
 
 SIZES = ["bool", "bfloat16", "float32", "int64", "complex128"]

@@ -47,7 +47,7 @@ def problems(path, instantiations, arch):
 
 def test_every_kernel_class_and_every_global_function_is_listed():
     assert [k for k in KERNELS if not list(k.instantiations())] == []
-    assert sorted(FOLDER.glob("*.cu")) == FILES
+    assert sorted(FOLDER.rglob("*.cu")) == FILES
     for path in FILES:
         text = re.sub(r"__launch_bounds__\((?:[^()]|\([^()]*\))*\)", "", path.read_text())
         declared = set(re.findall(r"__global__\s+void\s+(\w+)", text))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from msops.common.errors import CompileError
-from msops.kernels.cpu import cache
+from msops.kernels.build import cache
 from msops.kernels.cpu.toolchain import get_toolchain, run_compiler
 from msops.kernels.gpu.source import read_source, signature_text
 

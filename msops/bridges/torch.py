@@ -1,6 +1,0 @@
-"""msops operators inside PyTorch: `wrap` for any one of them, `accelerate` for a whole model."""
-
-from msops.bridges.torch_layers import accelerate
-from msops.bridges.torch_operator import wrap
-
-__all__ = ["accelerate", "wrap"]

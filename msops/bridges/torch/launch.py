@@ -1,0 +1,245 @@
+"""Runs a Program on PyTorch tensors, as the operator `msops::launch`, with its derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+from torch.utils.dlpack import from_dlpack
+
+from msops.bridges.torch.program import Program, parse, program_for
+from msops.common.dtype import ALL_DTYPES, DType, bfloat16, describe
+from msops.common.spec import UNKNOWN, Array, OpSpec, Specs, TensorSpec
+from msops.common.tensor import to_host
+from msops.common.validator import Validator
+from msops.infer.convolution import CONV
+from msops.infer.pooling import AVG_POOL, MAX_POOL
+from msops.infer.registry import infer, shape_rules, type_rules
+from msops.kernels.backend import get_backend
+
+Tensors = Sequence[torch.Tensor]
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in ALL_DTYPES}
+_MSOPS_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+# Those that give the same numbers in either layout. MaxPoolWithArgmax's indices depend on it.
+_LAYOUT_FREE = {*CONV, *AVG_POOL, *MAX_POOL, "BatchNormInfer", "BatchNormTrain"}
+_LAYOUT_FREE.remove("MaxPoolWithArgmax")
+
+library: Any = torch.library.Library("msops", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+def dtype_of(label: str, x: torch.Tensor) -> DType:
+    if x.dtype not in _MSOPS_DTYPES:
+        Validator(label).fail("input", f"among {describe(ALL_DTYPES)}", x.dtype, TypeError)
+    return _MSOPS_DTYPES[x.dtype]
+
+
+def to_array(x: torch.Tensor) -> Array:
+    """A host tensor's own memory, with its strides."""
+    if x.dtype is torch.bfloat16:
+        return x.detach().resolve_neg().view(torch.int16).numpy().view(bfloat16.numpy)
+    return x.numpy(force=True)
+
+
+def from_array(array: Array) -> torch.Tensor:
+    array = to_host(array)
+    if array.dtype == bfloat16.numpy:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def run(program: Program, operands: Tensors) -> list[torch.Tensor]:
+    """The program's results, from tensors that hold data."""
+    if all(x.is_cpu for x in operands):
+        return [from_array(y) for y in program.run([to_array(x) for x in operands])]
+    # As in PyTorch, a host scalar may meet tensors on a GPU.
+    devices = {x.device for x in operands if x.ndim or not x.is_cpu}
+    device = devices.pop()
+    if devices or device.type != "cuda":
+        given = ", ".join(str(x.device) for x in operands)
+        Validator(program.op.label).fail("inputs", "all on the CPU or on one CUDA device", given)
+    return run_on_gpu(program, operands, device.index)
+
+
+def run_on_gpu(program: Program, operands: Tensors, device: int) -> list[torch.Tensor]:
+    """Both libraries work on PyTorch's current stream here, so DLPack has nothing to wait for."""
+    backend: Any = get_backend("cuda")
+    with torch.cuda.device(device), backend.scope(device, torch.cuda.current_stream().cuda_stream):
+        arrays = [
+            backend.adopt(to_array(x))
+            if x.is_cpu
+            else backend.cupy.from_dlpack(x.detach().resolve_conj().resolve_neg())
+            for x in operands
+        ]
+        return [from_dlpack(backend.adopt(y, strided=True)) for y in program.run(arrays)]
+
+
+def _infer_symbolic(op: OpSpec, inputs: Specs) -> Specs:
+    """Inference on PyTorch's symbolic sizes, so that one compiled graph serves many shapes."""
+    type_rule, shape_rule = type_rules.find(op.name), shape_rules.find(op.name)
+    is_symbolic = any(isinstance(size, torch.SymInt) for x in inputs for size in x.shape)
+    if is_symbolic and type_rule and shape_rule:
+        try:
+            dtypes, shapes = type_rule(op, *inputs), shape_rule(op, *inputs)
+        except TypeError:
+            pass  # The rule needs true ints. PyTorch then compiles again for each shape.
+        else:
+            if not isinstance(dtypes, tuple):
+                dtypes, shapes = (dtypes,), (shapes,)
+            return [TensorSpec(tuple(s), d) for s, d in zip(shapes, dtypes, strict=True)]
+    return infer(op, [x._replace(shape=tuple(map(int, x.shape))) for x in inputs])
+
+
+def _specs(op: OpSpec, tensors: Tensors) -> Specs:
+    return [TensorSpec(tuple(x.shape), dtype_of(op.label, x)) for x in tensors]
+
+
+def _fake_launch(key: str, operands: Tensors) -> list[torch.Tensor]:
+    program = parse(key)
+    device = next((x.device for x in operands if not x.is_cpu), torch.device("cpu"))
+    results = []
+    for spec in program.infer(_specs(program.op, operands), _infer_symbolic):
+        shape = [
+            torch.library.get_ctx().new_dynamic_size() if type(n) is int and n == UNKNOWN else n
+            for n in spec.shape
+        ]
+        last = program.is_channels_last(spec.ndim)
+        layout = _CHANNELS_LAST[spec.ndim] if last else torch.contiguous_format
+        dtype = TORCH_DTYPES[spec.dtype]
+        results.append(torch.empty(shape, dtype=dtype, device=device, memory_format=layout))
+    return results
+
+
+def _launch(program: Program, operands: Tensors) -> tuple[torch.Tensor, ...]:
+    """Runs the program below autograd. The dispatcher is skipped when nothing is watching it."""
+    is_watched = torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
+    if is_watched or not all(_holds_data(x) for x in operands):
+        with torch._C._AutoDispatchBelowAutograd():
+            return tuple(torch.ops.msops.launch(program.key, list(operands)))
+    return tuple(run(program, operands))
+
+
+def _holds_data(x: torch.Tensor) -> bool:
+    kind = type(x)
+    return (kind is torch.Tensor or kind is torch.nn.Parameter) and not x.is_meta
+
+
+def _remember(ctx: Any, program: Program, operands: Tensors, results: Tensors) -> None:
+    kept = program.saved_from or len(results)
+    ctx.program, ctx.floats = program, [i for i in range(kept) if results[i].is_floating_point()]
+    ctx.zeros = [(results[i].shape, results[i].dtype) for i in ctx.floats]
+    ctx.set_materialize_grads(False)  # It would fill a tensor of zeros for each saved one.
+    ctx.save_for_backward(*operands, *results[kept:])
+    ctx.mark_non_differentiable(*results[kept:])
+
+
+def _backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    program, needs, tensors = ctx.program, ctx.needs_input_grad[2:], ctx.saved_tensors
+    # A derivative's own saved tensors only spare it work: its gradient starts from the inputs.
+    count = len(needs) - ctx.shortcuts
+    primals, saved = tensors[:count], tensors[len(needs) :]
+    if any(x is not None and x.is_complex() for x in (*primals, *grads)):
+        raise NotImplementedError(f"For '{program.op.label}', complex tensors have no gradient.")
+    douts = [
+        primals[0].new_zeros(shape, dtype=dtype) if (grad := grads[index]) is None else grad
+        for index, (shape, dtype) in zip(ctx.floats, ctx.zeros, strict=True)
+    ]
+    results = iter(apply(program.gradient(needs[:count]), [*primals, *douts, *saved], len(saved)))
+    return None, None, *[next(results) if need else None for need in needs]
+
+
+def _refuse_forward_mode(ctx: Any, *tangents: Any) -> None:
+    raise NotImplementedError(
+        f"For '{ctx.program.op.label}', msops has no forward-mode derivative (jvp, jacfwd). "
+        "Use reverse mode: backward, grad, vjp or jacrev."
+    )
+
+
+class MsopsFunction(torch.autograd.Function):
+    """The form for plain autograd. It is quicker to call than one with `setup_context`."""
+
+    @staticmethod
+    def forward(ctx: Any, program: Program, shortcuts: int, *operands: torch.Tensor) -> Any:
+        results = _launch(program, operands)
+        ctx.shortcuts = shortcuts
+        _remember(ctx, program, operands, results)
+        return results
+
+    backward = staticmethod(_backward)
+    jvp = staticmethod(_refuse_forward_mode)
+
+
+class MsopsTransformable(torch.autograd.Function):
+    """The form that `torch.func` needs."""
+
+    @staticmethod
+    def forward(program: Program, shortcuts: int, *operands: torch.Tensor) -> Any:
+        return _launch(program, operands)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
+        ctx.shortcuts = inputs[1]
+        _remember(ctx, inputs[0], inputs[2:], output)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, program: Program, shortcuts: int, *operands: Any) -> Any:
+        pairs = list(zip(operands, axes[2:], strict=True))
+        items = [
+            apply(program, [x if a is None else x.select(a, i) for x, a in pairs], shortcuts)
+            for i in range(Validator("vmap").check_int("batch size", info.batch_size, 1))
+        ]
+        results = tuple(torch.stack(result) for result in zip(*items, strict=True))
+        return results, (0,) * len(results)
+
+    backward = staticmethod(_backward)
+    jvp = staticmethod(_refuse_forward_mode)
+
+
+def _is_recorded(operands: Tensors) -> bool:
+    return torch.is_grad_enabled() and any(x.requires_grad for x in operands)
+
+
+def apply(program: Program, operands: Tensors, shortcuts: int = 0) -> Tensors:
+    """Runs a program where autograd sees it. The last `shortcuts` operands are saved ones."""
+    function: Any = MsopsFunction
+    if torch._C._are_functorch_transforms_active():
+        function = MsopsTransformable
+    elif not _is_recorded(operands) and forward_ad._current_level < 0:
+        return _launch(program, operands)
+    results: Tensors = function.apply(program, shortcuts, *operands)
+    return results
+
+
+def lies_channels_last(x: torch.Tensor) -> bool:
+    if x.ndim not in _CHANNELS_LAST or x.is_contiguous():
+        return False
+    return x.is_contiguous(memory_format=_CHANNELS_LAST[x.ndim])
+
+
+def call_op(op: OpSpec, inputs: Tensors) -> Tensors:
+    """An operator's outputs, by the kernels for the layout that its inputs are in."""
+    channels_last = (
+        op.name in _LAYOUT_FREE
+        and op.attrs["data_format"] in ("NCHW", "NCDHW")
+        and any(x.ndim == len(op.attrs["data_format"]) and lies_channels_last(x) for x in inputs)
+    )
+    program = program_for(op, channels_last)
+    if _is_recorded(inputs):
+        program = program.recording(lambda: _specs(op, inputs), _infer_symbolic)
+    return apply(program, inputs)[: program.saved_from]
+
+
+def _launch_with_autograd(key: str, operands: Tensors) -> list[torch.Tensor]:
+    return list(apply(parse(key), operands))
+
+
+library.define(
+    "launch(str program, Tensor[] operands) -> Tensor[]", tags=torch.Tag.pt2_compliant_tag
+)
+library.impl("launch", lambda key, operands: run(parse(key), operands), "CompositeExplicitAutograd")
+library.impl("launch", _launch_with_autograd, "Autograd")
+torch.library.register_fake("msops::launch", _fake_launch, lib=library)

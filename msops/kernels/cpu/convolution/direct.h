@@ -1,0 +1,164 @@
+// The forward pass and the input gradient as implicit matrix products over staged tiles.
+// This is what its two forms share. Each is compiled apart, so that a first result comes sooner.
+#pragma once
+
+#include "plain.h"
+#include "product.h"
+#include "tile.h"
+
+namespace {
+
+// Each of these steps reads a cache line of its own, and a block of them must stay in L1.
+constexpr int64_t kMostPlanarSteps = 160;
+
+struct Direct {
+  Problem problem;
+  Memory memory;
+  Tiling tiling;
+  Staging staging;
+  Blocking blocking;
+  Phases phases;
+  const int64_t* steps;  // For each phase, the offsets in a window, in the weights' order.
+  int64_t sums_pitch, sums_size;
+  int64_t in_place;      // Sums go straight to the target.
+  int64_t tiles_inner;   // Neighbouring chunks share their weights, and not their staged tile.
+  int64_t prefetch;      // The tensors are too large to be in the cache already.
+  int64_t chunk_cycles;
+
+  int64_t panels() const { return ceil_div(problem.target_channels(), blocking.panel); }
+  int64_t panel_blocks() const { return ceil_div(panels(), blocking.panels); }
+  int64_t group_blocks() const { return ceil_div(problem.groups, blocking.groups); }
+  int64_t panel_size() const { return phases.taps() * problem.source_channels() * blocking.panel; }
+  Span steps_of(const Phase& phase) const {
+    const int64_t channels = problem.source_channels();
+    return {phase.taps.first * channels, phase.taps.count * channels};
+  }
+};
+
+// Packs the weights as [group][panel][phase][step][channel of the panel]. Returns whether all
+// are finite.
+bool pack_weights(const Direct& plan, const Buffers& buffers, A* packed) {
+  const Problem& p = plan.problem;
+  const int64_t width = plan.blocking.panel, size = plan.panel_size();
+  Alarm alarm;
+  parallel_items(p.groups * plan.panels(), size + 200, [&](int64_t item, int) {
+    A* const panel = packed + item * size;
+    const Span channels = block_of(item % plan.panels(), width, p.target_channels());
+    if (channels.count < width) clear(panel, size);
+    const auto filters = p.filters(buffers.input<T>(1), item / plan.panels());
+    for (const Phase& phase : plan.phases) {
+      if (phase.taps.count == 0) continue;
+      Index first{0, 0, 0, 0, channels.first}, box{0, 0, 0, 0, channels.count};
+      Index stride = filters.stride;
+      const int reduced = p.channels_last ? kW : kN, shift = p.channels_last;
+      for (int i = kD; i <= kW; ++i) {
+        first[i] = phase.axis(i).first;
+        box[i - shift] = phase.axis(i).count;
+        stride[i - shift] = filters.stride[i] * phase.axis(i).step;
+      }
+      box[reduced] = p.source_channels(), stride[reduced] = filters.stride[kN];
+      fetch({panel + plan.steps_of(phase).first * width, interleaved(box, width)},
+            {filters.from(first).data, stride}, box);
+    }
+    if (!all_finite(panel, size)) alarm.raise();
+  });
+  return !alarm.raised();
+}
+
+// A tile, and a block of the target's channels.
+struct Place {
+  Tile tile;
+  Block block;
+  int64_t key;  // Equal for places that stage the same cells.
+
+  Place(const Direct& plan, int64_t item) {
+    const Problem& p = plan.problem;
+    const int64_t keys = plan.tiling.count() * plan.group_blocks(), blocks = plan.panel_blocks();
+    key = plan.tiles_inner ? item % keys : item / blocks;
+    block.channels = block_of(plan.tiles_inner ? item / keys : item % blocks,
+                              plan.blocking.panels * plan.blocking.panel, p.target_channels());
+    block.groups = block_of(key % plan.group_blocks(), plan.blocking.groups, p.groups);
+    tile = plan.tiling[key / plan.group_blocks()];
+  }
+
+  Span sources(const Problem& p) const {
+    return {block.groups.first * p.source_channels(), block.groups.count * p.source_channels()};
+  }
+
+  Tile target_box(const Direct& plan) const {
+    const Tile box = plan.phases.first->box_of(tile, plan.problem.target_size());
+    return box.with(block.span(plan.problem.target_channels()));
+  }
+};
+
+// A place with its windows staged.
+struct Chunk : Place {
+  const A* staged;
+  const A* packed;
+  A* sums;
+  int64_t* tables;
+  View<T> target;
+  Epilogue epilogue;
+  Upcoming& upcoming;
+
+  View<A> target_as_sums(const Tile& box) const {
+    return {reinterpret_cast<A*>(target.from(box.origin).data), target.stride};
+  }
+
+  const A* windows(const Direct& plan, int64_t group) const {
+    return staged + group * plan.problem.source_channels() * plan.staging.advance[kC];
+  }
+
+  // Those of the block's first panel. The next panels follow at `panel_size`.
+  const A* weights(const Direct& plan, int64_t group, Span steps) const {
+    const int64_t width = plan.blocking.panel;
+    const int64_t panel = block.first_panel(group, plan.panels(), width);
+    return packed + panel * plan.panel_size() + steps.first * width;
+  }
+};
+
+// What a worker will most likely touch once the sums of `here` are done.
+void look_ahead(const Direct& plan, const Buffers& buffers, const Place& here, const Place& next,
+                Upcoming& upcoming) {
+  const Problem& p = plan.problem;
+  const Tile target = (plan.in_place ? next : here).target_box(plan);
+  if (next.key != here.key) {
+    const Tile source = box_under(plan.phases, p.source_size(), next.tile.with(next.sources(p)));
+    upcoming.add(p.source(buffers).from(source.origin), source.size);
+  }
+  const View<T> box = p.target(buffers).from(target.origin);
+  upcoming.add(box, target.size);
+  if (const T* residual = p.epilogue(buffers).residual) {
+    upcoming.add({residual + dot(target.origin, box.stride), box.stride}, target.size);
+  }
+}
+
+int convolve(const Direct& plan, const Buffers& buffers, void (*sum)(const Direct&, const Chunk&)) {
+  const Problem& p = plan.problem;
+  // The first line of the packed weights says whether they are finite.
+  A* const packed = plan.memory.packed(buffers);
+  if (plan.memory.must_pack()) *packed = pack_weights(plan, buffers, packed + kLine);
+  if (plan.memory.pack_only) return 0;
+
+  const int64_t chunks = plan.tiling.count() * plan.group_blocks() * plan.panel_blocks();
+  forget_tiles(plan.memory, buffers);
+  parallel_items(chunks, plan.chunk_cycles, [&](int64_t item, int worker) {
+    const Place place(plan, item);
+    Upcoming upcoming(place.tile.size.pixels() * plan.phases.taps() * place.sources(p).count *
+                      place.block.channels.count / L);
+    if (plan.prefetch) {
+      look_ahead(plan, buffers, place, Place(plan, min(item + 1, chunks - 1)), upcoming);
+    }
+    A* const scratch = plan.memory.scratch(buffers, worker);
+    A* const sums = scratch + kHeldSize + plan.staging.size;
+    const A* staged = stage(plan.staging, p.source(buffers), p.source_size(), place.tile,
+                            place.sources(p), place.key, scratch);
+    sum(plan, {place, staged, packed + kLine, sums,
+               reinterpret_cast<int64_t*>(sums + plan.sums_size), p.target(buffers),
+               p.epilogue(buffers), upcoming});
+  });
+  if (!*packed) recompute_nans(p, buffers);  // Such weights met the zeros of the padding.
+  return 0;
+}
+
+}  // namespace

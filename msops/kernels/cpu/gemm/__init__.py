@@ -1,0 +1,1 @@
+"""Matrix products, and the microkernel that convolution shares with them."""

@@ -1,0 +1,1 @@
+"""Loops over axes that several families share."""

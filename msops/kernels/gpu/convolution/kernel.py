@@ -1,0 +1,227 @@
+"""Convolution in CUDA: up to three launches, which repack, multiply, and add up the splits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from msops.common.dtype import FLOATS, HALVES, DType, accumulator, float64, int32, int64
+from msops.common.spec import Array, Arrays, Specs
+from msops.infer import convolution
+from msops.infer.convolution import Convolution
+from msops.infer.geometry import Axis
+from msops.kernels.gpu.convolution import plan as plans
+from msops.kernels.gpu.convolution.plan import Pass, Tile
+from msops.kernels.gpu.kernel import CudaKernel, Instantiation, Launch, divider, record
+from msops.kernels.gpu.sliding.geometry import Grid, axis_record, ceil_div, numbers, pack_size
+from msops.kernels.memory import align
+from msops.kernels.registry import register_kernel
+
+_PASS_NAMES = ("msops::kForward", "msops::kInputGrad", "msops::kFilterGrad")
+_REPACK_RUN = 16
+
+
+class _Tensor(NamedTuple):
+    """x, y or the weight, as the kernels see it. `channels` are those of one group."""
+
+    outer: int
+    cells: int
+    groups: int
+    channels: int
+    channels_last: bool
+
+    @property
+    def strides(self) -> tuple[int, int, int]:
+        """A `Layout`."""
+        channels = self.groups * self.channels
+        steps = (channels, 1) if self.channels_last else (1, self.cells)
+        return self.cells * channels, *steps
+
+    def packs(self, dtype: DType) -> int:
+        """The packs in its channels-last copy, or 0 if it needs none."""
+        in_order = self.channels_last or self.cells == 1
+        if in_order and self.channels % pack_size(dtype) == 0:
+            return 0
+        return self.outer * self.cells * self.groups * ceil_div(self.channels, pack_size(dtype))
+
+    def repack_grid(self, dtype: DType) -> Grid:
+        run, packs = min(self.cells, _REPACK_RUN), ceil_div(self.channels, pack_size(dtype))
+        outer = self.outer if self.packs(dtype) else 0
+        return Grid(outer, ceil_div(self.cells, run), self.groups, packs, run)
+
+
+def _tensors(conv: Convolution) -> tuple[_Tensor, _Tensor, _Tensor]:
+    """x, y and the weight."""
+    window, groups, last = conv.window, conv.groups, conv.window.channels_last
+    ins, outs = window.channels // groups, conv.out_channels // groups
+    return (
+        _Tensor(window.batch, math.prod(axis.input for axis in window.axes), groups, ins, last),
+        _Tensor(window.batch, math.prod(window.output_size), groups, outs, last),
+        _Tensor(conv.out_channels, window.cells, 1, ins, last),
+    )
+
+
+def _phasing(axis: Axis) -> np.void:
+    common = math.gcd(axis.stride, axis.dilation)
+    period = axis.stride // common
+    return record(
+        numbers(int32, period, axis.dilation // common),
+        divider(ceil_div(axis.kernel, period), int32),
+        divider(axis.kernel // period, int32),
+    )
+
+
+def _gemm(which: Pass, dtype: DType, tile: Tile) -> Instantiation:
+    instructions = ("LDG.E.128", "HMMA") if dtype in HALVES else ("LDG.E.128",)
+    template = (_PASS_NAMES[which], dtype, *tile)
+    return Instantiation("conv_gemm", template, "gemm.cu", True, instructions)
+
+
+def _depthwise(which: Pass, dtype: DType, lanes: int) -> Instantiation:
+    name = "conv_depthwise_filter" if which is Pass.FILTER_GRAD else "conv_depthwise"
+    instructions = ("LDG.E.128",) if lanes == pack_size(dtype) else ()
+    return Instantiation(name, (dtype, lanes), tuned=True, instructions=instructions)
+
+
+class _Convolution(CudaKernel):
+    file = "direct.cu"
+    which: ClassVar[Pass]
+
+    @classmethod
+    def instantiations(cls) -> Iterator[Instantiation]:
+        for size in (2, 4, 8):
+            yield Instantiation("conv_repack", (size,), tuned=True, instructions=("STG.E.128",))
+        for dtype in sorted(FLOATS, key=str):
+            yield Instantiation("conv_general", (dtype,))
+            yield from (_gemm(cls.which, dtype, tile) for tile in plans.tiles_for(cls.which, dtype))
+            yield _depthwise(cls.which, dtype, 1)
+            if dtype is not float64:
+                yield _depthwise(cls.which, dtype, plans.DEPTHWISE_LANES)
+
+    def resize(self, inputs: Specs, outputs: Specs) -> None:
+        conv = convolution.convolution_of(self.op, inputs)
+        self.conv = conv = replace(conv, window=conv.window.as_3d())
+        self.dtype = outputs[0].dtype
+        self.steps = self.op.attrs["epilogue"] if self.which is Pass.FORWARD else ()
+        self.choice = plan = plans.plan_convolution(conv, self.which, self.dtype)
+        self.workspace_size = 0
+        self.copies: list[slice | None] = [None, None]
+        self.repack: Launch | None = None
+        self.finish: Launch | None = None
+        if isinstance(plan, plans.Gemm):
+            self._plan_gemm(plan)
+        elif isinstance(plan, plans.Depthwise):
+            self._plan_depthwise(plan)
+        elif isinstance(plan, plans.DepthwiseFilter):
+            self._plan_depthwise_filter(plan)
+        size = outputs[0].size
+        self.partials = self._reserve(plan.splits * size * accumulator(self.dtype).itemsize)
+        if plan.splits or isinstance(plan, plans.General):
+            self.finish = self.plan("conv_general", self.dtype, grid=self.grid_for(size))
+            self.finish_arguments = self._problem(int64), int(self.which), plan.splits
+
+    def _reserve(self, size: int) -> slice | None:
+        start = self.workspace_size
+        self.workspace_size += align(size)
+        return slice(start, start + size) if size else None
+
+    def _problem(self, index: DType, weight_strides: tuple[int, int, int] | None = None) -> np.void:
+        """A `Conv`."""
+        window, (x, y, weight) = self.conv.window, _tensors(self.conv)
+        result = (y, x, weight)[self.which]
+        return record(
+            *(axis_record(axis, index) for axis in window.axes),
+            numbers(index, window.batch, "relu" in self.steps),
+            divider(x.channels, index),
+            divider(y.channels, index),
+            numbers(index, *x.strides, *y.strides, *(weight_strides or weight.strides)),
+            plans.result_grid(self.conv, self.which).record(index),
+            divider(1 if window.channels_last else result.groups * result.channels, index),
+        )
+
+    def _plan_main(self, kernel: Instantiation, threads: int, block: int, *fixed: object) -> None:
+        grid = self.grid_for(threads, block)
+        self.main = self.plan(
+            kernel.name, *kernel.template, grid=grid, block=block, file=kernel.file
+        )
+        self.main_arguments = fixed
+
+    def _plan_repack(self, *operands: _Tensor) -> None:
+        grids = [operand.repack_grid(self.dtype) for operand in operands]
+        self.copies = [self._reserve(16 * operand.packs(self.dtype)) for operand in operands]
+        if any(self.copies):
+            grid = self.grid_for(max(grid.size for grid in grids))
+            self.repack = self.plan("conv_repack", self.dtype.itemsize, grid=grid)
+            self.repack_arguments = [
+                record(grid.record(), numbers(int32, *each.strides, each.cells, each.channels))
+                for grid, each in zip(grids, operands, strict=True)
+            ]
+
+    def _plan_gemm(self, plan: plans.Gemm) -> None:
+        x, y, weight = _tensors(self.conv)
+        self._plan_repack(*((x, weight), (y, weight), (y, x))[self.which])
+        flags = plan.by_columns, plan.whole_runs
+        gemm = record(
+            *(grid.record() for grid in (plan.tiles, plan.pixels, plan.taps, plan.phases)),
+            *map(_phasing, self.conv.window.axes),
+            numbers(int32, self.conv.groups, plan.b_channels, plan.split_length, *flags),
+        )
+        kernel, block = _gemm(self.which, self.dtype, plan.tile), plan.tile.threads
+        self._plan_main(kernel, plan.tiles.size * block, block, self._problem(int32), gemm)
+
+    def _plan_depthwise(self, plan: plans.Depthwise) -> None:
+        window, strides = self.conv.window, None
+        if plan.lanes > 1:  # The filters are read as one image whose channels are the groups.
+            filters = _Tensor(1, window.cells, 1, window.channels, False)
+            self._plan_repack(filters._replace(outer=0), filters)
+            pack = pack_size(self.dtype)
+            strides = 1, ceil_div(window.channels, pack) * pack, 0
+        kernel = _depthwise(self.which, self.dtype, plan.lanes)
+        fixed = self._problem(int32, strides), int(self.which), plan.grid.record()
+        self._plan_main(kernel, plan.grid.size, plans.THREADS, *fixed)
+
+    def _plan_depthwise_filter(self, plan: plans.DepthwiseFilter) -> None:
+        kernel = _depthwise(self.which, self.dtype, plan.lanes)
+        grids = plan.tiles.record(), plan.pixels.record()
+        fixed = self._problem(int32), *grids, self.conv.groups, plan.packs, plan.split_length
+        self._plan_main(kernel, plan.tiles.size * plans.THREADS, plans.THREADS, *fixed)
+
+    def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
+        a, b, *extras = inputs
+        bias = extras[0] if "bias" in self.steps else None
+        residual = extras[-1] if "residual" in self.steps else None
+        epilogue = bias, residual, outputs[0]
+        copy_a, copy_b, partials = (
+            part and workspace[part] for part in (*self.copies, self.partials)
+        )
+        if self.repack:
+            self.repack(a, b, copy_a, copy_b, *self.repack_arguments)
+        packed = a if copy_a is None else copy_a, b if copy_b is None else copy_b
+        if isinstance(self.choice, plans.Gemm):
+            image, matrix = reversed(packed) if self.which is Pass.FILTER_GRAD else packed
+            self.main(a, b, image, matrix, *epilogue, partials, *self.main_arguments)
+        elif isinstance(self.choice, plans.Depthwise):
+            self.main(*packed, *epilogue, *self.main_arguments)
+        elif isinstance(self.choice, plans.DepthwiseFilter):
+            self.main(a, b, partials, *self.main_arguments)
+        if self.finish:
+            self.finish(a, b, *epilogue, partials, *self.finish_arguments)
+
+
+@register_kernel(*convolution.CONV, backend="cuda", dtypes=FLOATS)
+class Conv(_Convolution):
+    which = Pass.FORWARD
+
+
+@register_kernel(*convolution.CONV_INPUT_GRAD, backend="cuda", dtypes=FLOATS)
+class ConvInputGrad(_Convolution):
+    which = Pass.INPUT_GRAD
+
+
+@register_kernel(*convolution.CONV_FILTER_GRAD, backend="cuda", dtypes=FLOATS)
+class ConvFilterGrad(_Convolution):
+    which = Pass.FILTER_GRAD

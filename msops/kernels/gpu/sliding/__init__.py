@@ -1,0 +1,1 @@
+"""What pooling and convolution share."""

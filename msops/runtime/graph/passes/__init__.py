@@ -1,0 +1,1 @@
+"""Rewrites that keep a graph's results and make it cheaper to replay."""
