@@ -14,12 +14,13 @@ from msops.common.dtype import DType, accumulator
 from msops.common.modules import folder_of
 from msops.common.spec import Array, Arrays, OpSpec, Specs
 from msops.kernels import memory
+from msops.kernels.build.structs import Table, is_struct
 from msops.kernels.cpu import cores
 from msops.kernels.cpu.library import Launcher, get_library
 from msops.kernels.cpu.toolchain import get_toolchain
 from msops.kernels.kernel_mod import KernelMod
 
-__all__ = ["CpuKernel", "c_type"]
+__all__ = ["CpuKernel", "Table", "c_type"]
 
 _C_TYPES = {
     "bool": "bool", "float16": "msops::float16", "bfloat16": "msops::bfloat16", "float32": "float",
@@ -39,23 +40,31 @@ class CpuKernel(KernelMod):
 
     A subclass names its `file` and calls `bind` in `resize`::
 
+        @dataclass(frozen=True)
+        class Scale:  # struct Scale { int64_t size; double factor; };
+            size: int
+            factor: float
+
         @register_kernel("Scale", backend="cpu", dtypes=FLOATS)
         class ScaleKernel(CpuKernel):
             file = "scale.cpp"
 
             def resize(self, inputs, outputs):
-                self.bind("scale", (inputs[0].size, float(self.op.attrs["factor"])))
+                self.bind("scale", Scale(inputs[0].size, self.op.attrs["factor"]))
 
     Attributes:
         file: The C++ source, relative to the module of the class that sets it.
         flags: Further compiler flags.
         defines: The macros that the file is compiled with. `init` sets `DTYPE` to the C++ type
             of the first output. Each distinct set of them costs one compile.
+        structs: The types that `bind` is given, if the functions of one file take several. One
+            compile then serves them all.
     """
 
     file: ClassVar[str | Path]
     flags: ClassVar[tuple[str, ...]] = ()
     defines: Mapping[str, object] = {}
+    structs: ClassVar[tuple[type, ...]] = ()
 
     _folder: ClassVar[Path]
 
@@ -102,16 +111,23 @@ class CpuKernel(KernelMod):
 
         Args:
             entry: The name given to MSOPS_KERNEL.
-            params: The function's parameter struct: a ctypes Structure, bytes, or a tuple of its
-                fields in order. There an int or bool is an `int64_t`, a float is a `double`, a
-                NumPy array is a pointer to its elements, and nested tuples and lists are flattened.
+            params: The function's parameter struct: a dataclass, whose fields are checked against
+                it by name, order and kind. Only the size is checked of a ctypes Structure, bytes,
+                or a tuple of the fields in order. There an int or bool is an `int64_t`, a float is
+                a `double`, a NumPy array is a pointer to its elements, and nested tuples and lists
+                are flattened.
             defines: Macros to add to `self.defines`.
             file: A source to use in place of `self.file`.
         """
         path = self._folder / (file or self.file)
-        library = get_library(path, {**self.defines, **(defines or {})}, self.flags)
+        structs = self.structs
+        named = is_struct(params, structs)
+        if named and type(params) not in structs:
+            structs = (type(params),)
+        library = get_library(path, {**self.defines, **(defines or {})}, self.flags, structs)
         tables: list[Array] = []
-        self._launcher = library.launcher(entry, pack(params, tables))
+        packed = library.layout(entry).pack(params, tables) if named else pack(params, tables)
+        self._launcher = library.launcher(entry, packed)
         self._tables = tables
         self.source = library.source
         if self.variant in ("", self._entry):

@@ -15,6 +15,7 @@ import numpy as np
 from msops.common.errors import BackendError, CompileError
 from msops.common.spec import Array, Arrays
 from msops.kernels import memory
+from msops.kernels.build.structs import Layout, describing_text, layout_size
 from msops.kernels.cpu import cores
 from msops.kernels.cpu.toolchain import KERNEL_FLAGS, get_toolchain, read_sources
 
@@ -31,6 +32,15 @@ _PYTHON_FUNCTIONS = (
     "PyEval_RestoreThread", "PyCFunction_NewEx",
 )  # fmt: skip
 
+# What MSOPS_KERNEL adds for a file whose functions take named structs.
+_DESCRIBE = """
+namespace msops_layout {
+template <class Params, class Buffers> Layout<Params> of(int (*)(const Params&, Buffers));
+}
+#define MSOPS_DESCRIBE(name) \\
+  MSOPS_EXPORT const decltype(msops_layout::of(msops_body_##name)) msops_layout_##name{};
+"""
+
 
 class _Entry(ctypes.Structure):
     """What MSOPS_KERNEL exports."""
@@ -41,11 +51,21 @@ class _Entry(ctypes.Structure):
 class Library:
     """One compiled source file, connected to the thread pool."""
 
-    def __init__(self, path: Path, defines: Mapping[str, object], flags: Sequence[str]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        defines: Mapping[str, object],
+        flags: Sequence[str],
+        structs: tuple[type, ...] = (),
+    ) -> None:
         texts = read_sources(path)
         self.path = path
         self._stamps = {file: _stamp(file) for file in texts}
-        self._handle = _load(get_toolchain().build(path, defines, (*KERNEL_FLAGS, *flags)), path)
+        self._structs = structs
+        self._layouts: dict[str, Layout] = {}
+        prelude = describing_text(structs) + _DESCRIBE if structs else ""
+        binary = get_toolchain().build(path, defines, (*KERNEL_FLAGS, *flags), prelude=prelude)
+        self._handle = _load(binary, path)
         if hasattr(self._handle, "msops_pool"):
             pool = ctypes.cast(_runtime().msops_parallel_for, ctypes.c_void_p)
             ctypes.c_void_p.in_dll(self._handle, "msops_pool").value = pool.value
@@ -55,12 +75,24 @@ class Library:
     def edited(self) -> bool:
         return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
 
-    def launcher(self, name: str, params: bytes) -> Launcher:
-        """The kernel of this name, with a copy of its parameters bound."""
+    def _entry(self, name: str) -> _Entry:
         try:
-            entry = _Entry.in_dll(self._handle, f"msops_kernel_{name}")
+            return _Entry.in_dll(self._handle, f"msops_kernel_{name}")
         except ValueError:
             raise CompileError(f"{self.path} does not define MSOPS_KERNEL({name}, ...).") from None
+
+    def layout(self, name: str) -> Layout:
+        """That of the parameters of the kernel of this name."""
+        if name not in self._layouts:
+            self._entry(name)
+            words = ctypes.c_char * layout_size(self._structs)
+            data = bytes(words.in_dll(self._handle, f"msops_layout_{name}"))
+            self._layouts[name] = Layout(name, self._structs, data)
+        return self._layouts[name]
+
+    def launcher(self, name: str, params: bytes) -> Launcher:
+        """The kernel of this name, with a copy of its parameters bound."""
+        entry = self._entry(name)
         if len(params) != entry.params_size:
             raise TypeError(
                 f"The kernel '{name}' in {self.path} takes {entry.params_size} bytes of "
@@ -70,15 +102,20 @@ class Library:
         return launcher
 
 
-_libraries: dict[tuple[Path, str], Library] = {}
+_libraries: dict[tuple[Path, str, tuple[type, ...]], Library] = {}
 
 
-def get_library(path: Path, defines: Mapping[str, object], flags: Sequence[str] = ()) -> Library:
+def get_library(
+    path: Path,
+    defines: Mapping[str, object],
+    flags: Sequence[str] = (),
+    structs: tuple[type, ...] = (),
+) -> Library:
     """The library for this source as it is now, compiled only if the cache lacks it."""
-    key = (path, repr((sorted(defines.items()), flags)))
+    key = (path, repr((sorted(defines.items()), flags)), structs)
     library = _libraries.get(key)
     if library is None or library.edited():
-        library = _libraries[key] = Library(path, defines, flags)
+        library = _libraries[key] = Library(path, defines, flags, structs)
     return library
 
 

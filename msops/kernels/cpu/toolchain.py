@@ -87,10 +87,12 @@ class Toolchain:
         flags: Sequence[str] = KERNEL_FLAGS,
         include_folders: Sequence[Path] = (),
         suffix: str = ".so",
+        prelude: str = "",
     ) -> Path:
         """Compiles one file, unless the cache has it, and returns the result's path.
 
         The key covers the text of the file and of the headers that it reaches, not their paths.
+        `prelude` is C++ that is compiled ahead of the file.
         """
         folders = (*include_folders, INCLUDE_FOLDER)
         all_defines = {
@@ -109,11 +111,15 @@ class Toolchain:
 
         def compile_to(output: Path) -> None:
             includes = [f"-I{folder}" for folder in folders]
+            if prelude:
+                header = output.with_name("msops_prelude.h")
+                header.write_text(prelude, encoding="utf-8")
+                includes += ["-include", str(header)]
             command = [*self.command, *options, *includes, os.path.abspath(source)]
             run_compiler([*command, "-o", str(output)], f"compile {source}")
 
         identity = [*self.command[1:], repr(sorted(self.macros.items())), *options]
-        return cache.fetch(source.stem + suffix, (*identity, *texts), compile_to)
+        return cache.fetch(source.stem + suffix, (*identity, prelude, *texts), compile_to)
 
 
 def read_sources(source: Path, folders: Sequence[Path] = (INCLUDE_FOLDER,)) -> dict[Path, bytes]:

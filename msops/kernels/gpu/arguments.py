@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msops.common.dtype import DType, bfloat16, int32, int64
+from msops.kernels.build.structs import Layout, is_struct, layout_size
 from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.errors import LaunchError
 
-__all__ = ["bytes_type", "cuda_type", "divider", "index_type", "record"]
+__all__ = ["Divider", "bytes_type", "cuda_type", "divider", "index_type", "record"]
 
 _CUDA_TYPES = {
     "bool": "bool", "int8": "signed char", "int16": "short", "int32": "int", "int64": "long long",
@@ -72,12 +73,25 @@ def record(*fields: Any) -> np.void:
     return scalar
 
 
+class Divider(NamedTuple):
+    """A `msops::Divider`, as a field of a named struct. Make it with `Divider.of`."""
+
+    divisor: np.generic
+    multiplier: np.generic
+    shift: np.generic
+
+    @classmethod
+    def of(cls, divisor: int, index: DType) -> Divider:
+        """For int32 or int64. A divisor of 0, from an empty axis, counts as 1."""
+        divisor, bits = max(divisor, 1), 8 * index.itemsize
+        shift = (divisor - 1).bit_length()
+        multiplier = (((1 << shift) - divisor) << bits) // divisor + 1
+        return cls(*np.array([divisor, multiplier, shift], f"u{index.itemsize}").view(index.numpy))
+
+
 def divider(divisor: int, index: DType) -> np.void:
-    """A `msops::Divider` for int32 or int64. A divisor of 0, from an empty axis, counts as 1."""
-    divisor, bits = max(divisor, 1), 8 * index.itemsize
-    shift = (divisor - 1).bit_length()
-    multiplier = (((1 << shift) - divisor) << bits) // divisor + 1
-    return record(*np.array([divisor, multiplier, shift], f"u{index.itemsize}"))
+    """`Divider.of(divisor, index)` as a `record`, to pass alone or within another record."""
+    return record(*Divider.of(divisor, index))
 
 
 class Parameter(NamedTuple):
@@ -96,8 +110,10 @@ class Parameter(NamedTuple):
 class Signature:
     """A compiled kernel's parameters, as its compiler saw them."""
 
-    def __init__(self, kernel: str, binary: Elf) -> None:
+    def __init__(self, kernel: str, binary: Elf, structs: tuple[type, ...] = ()) -> None:
         self.kernel = kernel
+        self._structs = structs
+        self._layouts = binary.contents("msops_layouts") if structs else b""
         self.parameters: list[Parameter] = []
         for pointer, kind, size in struct.iter_unpack(
             "<?cH", binary.contents("msops_signature")[4:]
@@ -136,6 +152,10 @@ class Signature:
                     raise self._mismatch(position, value)
             elif (last := known.get(position)) and last[0] is value:
                 packed[position] = last[1]
+            elif is_struct(value, self._structs):
+                packed[position] = np.frombuffer(self._pack_struct(position, value), dtype)
+                if isinstance(value, tuple) or value.__dataclass_params__.frozen:
+                    known[position] = value, packed[position]
             else:
                 packed[position] = _by_value(value, dtype)
                 if packed[position] is None:
@@ -143,6 +163,16 @@ class Signature:
                 if _is_constant(value):
                     known[position] = value, packed[position]
         return tuple(packed)
+
+    def _pack_struct(self, position: int, value: object) -> bytes:
+        if type(value) not in self._structs:
+            raise LaunchError(
+                f"For the kernel '{self.kernel}', the 'structs' of its class must list "
+                f"{type(value).__name__}, which is the type of argument {position}."
+            )
+        size = layout_size(self._structs)
+        words = self._layouts[position * size : (position + 1) * size]
+        return Layout(self.kernel, self._structs, words).pack(value)
 
     def _mismatch(self, position: int, value: Any) -> LaunchError:
         if isinstance(value, np.void | ctypes.Structure | bytes):

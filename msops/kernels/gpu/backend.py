@@ -19,6 +19,7 @@ from msops.kernels.backend import HOST, Backend
 from msops.kernels.cpu.toolchain import get_toolchain
 from msops.kernels.gpu import driver, nvrtc, simulator
 from msops.kernels.gpu.launch import Device, Function
+from msops.kernels.gpu.source import PLAIN, Setup
 
 __all__ = ["CudaBackend", "SimulatorBackend", "gpu_available"]
 
@@ -42,7 +43,7 @@ class KernelBackend(Backend):
         """Those of the current device."""
         raise NotImplementedError
 
-    def load(self, path: Path, expression: str) -> Function:
+    def load(self, path: Path, expression: str, setup: Setup = PLAIN) -> Function:
         """An instantiation of the file as it is now, for the current device."""
         raise NotImplementedError
 
@@ -127,8 +128,8 @@ class CudaBackend(KernelBackend):
     def properties(self) -> Device:
         return driver.properties(self.cupy.cuda.runtime.getDevice())
 
-    def load(self, path: Path, expression: str) -> Function:
-        return driver.load(path, expression, self.cupy.cuda.runtime.getDevice())
+    def load(self, path: Path, expression: str, setup: Setup = PLAIN) -> Function:
+        return driver.load(path, expression, self.cupy.cuda.runtime.getDevice(), setup)
 
     def address(self, array: Array) -> int:
         pointer: int = array.data.ptr
@@ -150,8 +151,8 @@ class SimulatorBackend(KernelBackend):
     def properties(self) -> Device:
         return simulator.DEVICE
 
-    def load(self, path: Path, expression: str) -> Function:
-        return simulator.load(path, expression)
+    def load(self, path: Path, expression: str, setup: Setup = PLAIN) -> Function:
+        return simulator.load(path, expression, setup)
 
     def address(self, array: Array) -> int:
         return memory.address(array)

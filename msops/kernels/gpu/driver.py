@@ -13,7 +13,7 @@ from msops.kernels.gpu import nvrtc
 from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, Device, Dim3
-from msops.kernels.gpu.source import read_source
+from msops.kernels.gpu.source import PLAIN, Setup, read_source
 
 
 def import_cupy() -> Any:
@@ -90,10 +90,10 @@ def as_stream(stream: Any) -> Any:
 class DeviceFunction:
     """One instantiation, loaded on the current device."""
 
-    def __init__(self, path: Path, expression: str, arch: int) -> None:
+    def __init__(self, path: Path, expression: str, arch: int, setup: Setup) -> None:
         cupy = import_cupy()
-        cubin, symbol = nvrtc.build(path, expression, arch)
-        self.signature = Signature(expression, Elf(cubin.read_bytes()))
+        cubin, symbol = nvrtc.build(path, expression, arch, setup)
+        self.signature = Signature(expression, Elf(cubin.read_bytes()), setup.structs)
         self.array_type: type = cupy.ndarray
         self._kernel = cupy.RawModule(path=str(cubin)).get_function(symbol)
         self.static_shared_bytes: int = self._kernel.shared_size_bytes
@@ -109,11 +109,11 @@ class DeviceFunction:
         self._kernel(grid, block, arguments, shared_mem=shared)
 
 
-_functions: dict[tuple[str, str, int], DeviceFunction] = {}
+_functions: dict[tuple[str, str, int, Setup], DeviceFunction] = {}
 
 
-def load(path: Path, expression: str, device: int) -> DeviceFunction:
-    key = (read_source(path).text, expression, device)
+def load(path: Path, expression: str, device: int, setup: Setup = PLAIN) -> DeviceFunction:
+    key = (read_source(path).text, expression, device, setup)
     return _functions.get(key) or _functions.setdefault(
-        key, DeviceFunction(path, expression, properties(device).arch)
+        key, DeviceFunction(path, expression, properties(device).arch, setup)
     )

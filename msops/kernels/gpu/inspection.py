@@ -15,7 +15,7 @@ from msops.kernels.build import cache
 from msops.kernels.cpu.toolchain import run_compiler
 from msops.kernels.gpu import nvrtc
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
-from msops.kernels.gpu.source import read_source
+from msops.kernels.gpu.source import macro_text, read_source
 
 __all__ = ["ARCHITECTURES", "Report", "compile_instantiations", "compile_kernel"]
 
@@ -50,7 +50,7 @@ def compile_kernel(
     """
     files = defaultdict(list)
     for each in kernel.planned if isinstance(kernel, CudaKernel) else kernel.instantiations():
-        files[kernel.locate(each)].append(each)
+        files[kernel.locate(each)].append(kernel.complete(each))
     return [
         report
         for arch in architectures
@@ -62,12 +62,23 @@ def compile_kernel(
 def compile_instantiations(
     path: Path, instantiations: Iterable[Instantiation], arch: int
 ) -> list[Report]:
-    """Compiles them as one program, so that the headers are read once."""
-    wanted = {each.expression: each for each in instantiations if each.least_arch <= arch}
-    if not wanted:
-        return []
+    """Compiles those with equal macros as one program, so that the headers are read once."""
+    programs: dict[str, dict[str, Instantiation]] = defaultdict(dict)
+    for each in instantiations:
+        if each.least_arch <= arch:
+            programs[macro_text(each.defines)][each.expression] = each
+    return [
+        report
+        for macros, wanted in programs.items()
+        for report in _compile_program(path, macros, wanted, arch)
+    ]
+
+
+def _compile_program(
+    path: Path, macros: str, wanted: dict[str, Instantiation], arch: int
+) -> list[Report]:
     disassemble = arch == _TUNED_FOR and any(each.instructions for each in wanted.values())
-    text, expressions = read_source(path).text, sorted(wanted)
+    text, expressions = macros + read_source(path).text, sorted(wanted)
 
     def measure(file: Path) -> None:
         file.write_text(json.dumps(_measure(text, path.name, expressions, arch, disassemble)))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias, cast
 
@@ -15,15 +15,15 @@ from msops.common.dtype import DType
 from msops.common.modules import folder_of
 from msops.common.spec import Array, Arrays, OpSpec, Shape
 from msops.kernels.backend import get_backend
-from msops.kernels.gpu.arguments import bytes_type, cuda_type, divider, index_type, record
+from msops.kernels.gpu.arguments import Divider, bytes_type, cuda_type, divider, index_type, record
 from msops.kernels.gpu.backend import KernelBackend
 from msops.kernels.gpu.launch import Device, Launch
-from msops.kernels.gpu.source import read_source
+from msops.kernels.gpu.source import Setup, macro_text, read_source
 from msops.kernels.kernel_mod import KernelMod
 
 __all__ = [
-    "CudaKernel", "FirstError", "Instantiation", "Launch", "bytes_type", "cuda_type", "divider",
-    "index_type", "record",
+    "CudaKernel", "Divider", "FirstError", "Instantiation", "Launch", "bytes_type", "cuda_type",
+    "divider", "index_type", "record",
 ]  # fmt: skip
 
 TemplateArgument: TypeAlias = DType | int | bool | str
@@ -41,6 +41,7 @@ class Instantiation:
         tuned: Whether a register spill is an error.
         instructions: Those that must be in its sm_90 code, such as "LDG.E.128" and "HMMA".
         least_arch: The oldest architecture on which it is launched.
+        defines: Macros to add to the kernel class's `defines`.
     """
 
     name: str
@@ -49,6 +50,7 @@ class Instantiation:
     tuned: bool = False
     instructions: Sequence[str] = ()
     least_arch: int = 75
+    defines: Mapping[str, object] = field(default_factory=dict, hash=False)
 
     @property
     def expression(self) -> str:
@@ -82,17 +84,22 @@ class CudaKernel(KernelMod):
 
     A plan checks its arguments against the function's signature. A pointer takes an array of its
     element type, a slice of the workspace, or None. A number takes a Python number, or a NumPy
-    scalar of exactly its type. A struct takes a `record` or a ctypes Structure of its size.
+    scalar of exactly its type. A struct takes a frozen dataclass, whose fields are checked against
+    it by name, order and kind, or a `record` or a ctypes Structure of its size.
 
     Attributes:
         file: The CUDA source, relative to the module of the class that sets it.
         alignment: `launch` gets inputs and outputs whose addresses are multiples of this. The rare
             view that is not goes through a copy. Set it to 1 if no load is wider than an element.
+        defines: The macros that the file is compiled with.
+        structs: The dataclasses that its launches take as arguments.
         planned: The instantiations that `resize` has planned.
     """
 
     file: ClassVar[str | Path]
     alignment: ClassVar[int] = 16
+    defines: Mapping[str, object] = {}
+    structs: ClassVar[tuple[type, ...]] = ()
 
     _folder: ClassVar[Path]
 
@@ -121,6 +128,12 @@ class CudaKernel(KernelMod):
     def locate(cls, instantiation: Instantiation) -> Path:
         return cls._folder / (instantiation.file or cls.file)
 
+    @classmethod
+    def complete(cls, instantiation: Instantiation) -> Instantiation:
+        """With its file's path, and with this class's macros."""
+        defines = {**cls.defines, **instantiation.defines}
+        return replace(instantiation, file=cls.locate(instantiation), defines=defines)
+
     @property
     def device(self) -> Device:
         """The GPU that is being planned for: its `arch`, `multiprocessors` and `shared_bytes`."""
@@ -138,6 +151,7 @@ class CudaKernel(KernelMod):
         block: int | Sequence[int] = 256,
         shared_bytes: int = 0,
         file: str | Path | None = None,
+        defines: Mapping[str, object] | None = None,
     ) -> Launch:
         """Compiles `name<template...>` if need be, and fixes the geometry of its launches.
 
@@ -148,6 +162,7 @@ class CudaKernel(KernelMod):
             block: The threads of each block.
             shared_bytes: The dynamic shared memory of each block.
             file: A source to use in place of `self.file`.
+            defines: Macros to add to `self.defines`.
         """
         path = self._folder / (file or self.file)
         wanted = Instantiation(name, template, path)
@@ -155,15 +170,17 @@ class CudaKernel(KernelMod):
         listed = _listed(cast(type, type(self)))
         if listed and (path, expression) not in listed:
             raise LookupError(f"{type(self).__name__}.instantiations() must list {expression}.")
-        function = self._host.load(path, expression)
+        defines = {**self.defines, **(defines or {})}
+        function = self._host.load(path, expression, Setup(macro_text(defines), self.structs))
         launch = Launch(function, self.device, grid, block, shared_bytes)
-        self.planned.append(listed.get((path, expression), wanted))
+        self.planned.append(replace(listed.get((path, expression), wanted), defines=defines))
         names = " + ".join(dict.fromkeys(planned.expression for planned in self.planned))
         if self.variant == self._default_variant:
             self.variant = names
         self._default_variant = names
         files = dict.fromkeys(map(self.locate, self.planned))
-        self.source = "\n".join([f"// {names}", *(read_source(file).own_text for file in files)])
+        texts = (read_source(file).own_text for file in files)
+        self.source = f"// {names}\n" + macro_text(defines) + "\n".join(texts)
         return launch
 
     def reset_resource(self) -> None:

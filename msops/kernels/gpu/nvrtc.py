@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from msops.common.errors import BackendError, CompileError
 from msops.kernels.build import cache
-from msops.kernels.gpu.source import read_source, signature_text
+from msops.kernels.gpu.source import PLAIN, Setup, program_text
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 
@@ -159,9 +159,9 @@ def _log(program: ctypes.c_void_p) -> str:
     return _output(program, "nvrtcGetProgramLog").rstrip(b"\0").decode(errors="replace")
 
 
-def build(path: Path, expression: str, arch: int) -> tuple[Path, str]:
+def build(path: Path, expression: str, arch: int, setup: Setup = PLAIN) -> tuple[Path, str]:
     """One instantiation's cubin in the disk cache, and the kernel's name in it."""
-    text = read_source(path).text + signature_text(expression)
+    text = program_text(path, expression, setup)
     key = [text, settings(), str(arch)]
     stem = re.sub(r"\W.*", "", expression)
 

@@ -5,16 +5,30 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from msops.common.errors import CompileError
+from msops.kernels.build.structs import describing_text
 
 INCLUDE_FOLDER = Path(__file__).with_name("include")
 
 _INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">]')
 _ONCE = re.compile(r"[ \t]*#[ \t]*pragma[ \t]+once\b")
+
+_LAYOUTS = """
+namespace msops_layout {{
+template <class... P> struct Each {{ unsigned end = 1; }};
+template <class P, class... Rest>
+struct Each<P, Rest...> {{ Layout<P> first; Each<Rest...> rest; }};
+template <class Kernel> struct Layouts;
+template <class... P> struct MSOPS_ABI_EXPORT Layouts<void (*)(P...)> : Each<P...> {{}};
+}}
+extern "C" {{
+__device__ MSOPS_ABI_EXPORT msops_layout::Layouts<decltype(&{0})> msops_layouts{{}};
+}}
+"""
 
 
 class Source(NamedTuple):
@@ -37,8 +51,32 @@ def read_source(path: Path, folders: Sequence[Path] = ()) -> Source:
     return source
 
 
-def signature_text(expression: str) -> str:
-    """Code that defines the variable from which `Signature` is read."""
+class Setup(NamedTuple):
+    """What a file is compiled with: the text of its macros, and the named structs it may take."""
+
+    macros: str = ""
+    structs: tuple[type, ...] = ()
+
+
+PLAIN = Setup()
+
+
+def macro_text(defines: Mapping[str, object]) -> str:
+    return "".join(
+        f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
+        for name, value in sorted(defines.items())
+    )
+
+
+def program_text(path: Path, expression: str, setup: Setup, folders: Sequence[Path] = ()) -> str:
+    """The file with its macros, and the variables from which `Signature` is read."""
+    text = setup.macros + read_source(path, folders).text + _signature_text(expression)
+    if setup.structs:
+        text += describing_text(setup.structs) + _LAYOUTS.format(expression)
+    return text
+
+
+def _signature_text(expression: str) -> str:
     return (
         f"{read_source(INCLUDE_FOLDER / 'signature.cuh').text}\n"
         f'#line 1 "the instantiation {expression}"\n'

@@ -309,9 +309,9 @@ def installed():
         vars(space).update({member.__name__: member for member in members})
     real_build = nvrtc.build
 
-    def build(path, expression, arch):
-        cubin, symbol = real_build(path, expression, arch)
-        sources[str(cubin)] = path, expression
+    def build(path, expression, arch, setup):
+        cubin, symbol = real_build(path, expression, arch, setup)
+        sources[str(cubin)] = path, expression, setup
         return cubin, symbol
 
     with pytest.MonkeyPatch.context() as patch:

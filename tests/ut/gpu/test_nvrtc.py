@@ -35,7 +35,7 @@ KERNELS = [kind for kind in KERNELS if kind.get_op_support()]
 LISTED = defaultdict(dict)
 for kind in KERNELS:
     for each in kind.instantiations():
-        LISTED[kind.locate(each)][each.expression] = each
+        LISTED[kind.locate(each)][each.expression] = kind.complete(each)
 FILES = sorted(LISTED)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from msops.common.errors import CompileError
 from msops.kernels.build import cache
 from msops.kernels.cpu.toolchain import get_toolchain, run_compiler
-from msops.kernels.gpu.source import read_source, signature_text
+from msops.kernels.gpu.source import Setup, program_text, read_source
 
 _FOLDER = Path(__file__).resolve().parent
 HEADERS = (_FOLDER / "include",)
@@ -49,9 +49,9 @@ extern "C" void msops_sim_entry(void* const* values) {{ msops_sim::call(&{0}, va
 """
 
 
-def build_kernel(path: Path, expression: str) -> Path:
+def build_kernel(path: Path, expression: str, setup: Setup) -> Path:
     """One instantiation's library in the disk cache."""
-    source = read_source(path, HEADERS).text
+    source = program_text(path, expression, setup, HEADERS)
     source = _DYNAMIC_SHARED.sub(
         lambda match: (
             f"static {match[1]}* const {match[2]} = "
@@ -61,7 +61,7 @@ def build_kernel(path: Path, expression: str) -> Path:
     )
     source = _LAUNCH_BOUNDS.sub(r"\2{ msops_sim::launch_bounds\1;", source)
     prelude = read_source(HEADERS[0] / "language.h", HEADERS).text
-    text = prelude + source + signature_text(expression) + _ENTRY.format(expression)
+    text = prelude + source + _ENTRY.format(expression)
     toolchain = get_toolchain()
     compiler = toolchain.command
     flags = _KERNEL_FLAGS + (() if "__clang__" in toolchain.macros else _GCC_FLAGS)

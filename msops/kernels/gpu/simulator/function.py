@@ -31,7 +31,7 @@ from msops.kernels.gpu.simulator.worker import (
     Worker,
     borrow_worker,
 )
-from msops.kernels.gpu.source import read_source
+from msops.kernels.gpu.source import PLAIN, Setup, read_source
 
 DEVICE = Device("simulated H100", arch=90, multiprocessors=132, shared_bytes=227 * 1024)
 
@@ -56,10 +56,10 @@ class _Buffer:
 class SimulatedFunction:
     array_type: type = np.ndarray
 
-    def __init__(self, path: Path, expression: str) -> None:
-        self._library = build_kernel(path, expression)
+    def __init__(self, path: Path, expression: str, setup: Setup) -> None:
+        self._library = build_kernel(path, expression, setup)
         binary = Elf(self._library.read_bytes())
-        self.signature = Signature(expression, binary)
+        self.signature = Signature(expression, binary, setup.structs)
         variables = [s for s in binary.symbols if s.kind == THREAD_LOCAL and s.size]
         anchor = next(symbol for symbol in variables if "msops_sim_shared_anchor" in symbol.name)
         variables.remove(anchor)
@@ -202,9 +202,11 @@ def _timeout_ms() -> int:
     )
 
 
-_functions: dict[tuple[str, str], SimulatedFunction] = {}
+_functions: dict[tuple[str, str, Setup], SimulatedFunction] = {}
 
 
-def load(path: Path, expression: str) -> SimulatedFunction:
-    key = (read_source(path, HEADERS).text, expression)
-    return _functions.get(key) or _functions.setdefault(key, SimulatedFunction(path, expression))
+def load(path: Path, expression: str, setup: Setup = PLAIN) -> SimulatedFunction:
+    key = (read_source(path, HEADERS).text, expression, setup)
+    return _functions.get(key) or _functions.setdefault(
+        key, SimulatedFunction(path, expression, setup)
+    )

@@ -84,12 +84,18 @@ constexpr Entry make_entry(int (*)(const Params&, const Buffers&)) {
 
 }  // namespace msops
 
+// With named parameter structs, the build defines this to export their layout.
+#ifndef MSOPS_DESCRIBE
+#define MSOPS_DESCRIBE(name)
+#endif
+
 // Defines the kernel `name`, which takes (const YourParams&, const msops::Buffers&) and returns 0.
 // Any other status goes to CpuKernel.error, and is raised in Python.
 #define MSOPS_KERNEL(name, ...)                                           \
   static int msops_body_##name(__VA_ARGS__);                              \
   MSOPS_EXPORT const msops::Entry msops_kernel_##name =                   \
       msops::make_entry<msops_body_##name>(msops_body_##name);            \
+  MSOPS_DESCRIBE(name)                                                    \
   static int msops_body_##name(__VA_ARGS__)
 
 // Set when the library is loaded.
