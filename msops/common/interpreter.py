@@ -8,33 +8,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from msops.common.spec import Array, OpSpec, Shape
+from msops.common.parameter import Parameter
+from msops.common.spec import OpSpec
+from msops.common.stack import is_tracing as is_tracing
+from msops.common.stack import top_interpreter
+from msops.common.tensor import Abstract as Abstract
+from msops.common.tensor import Tensor
 from msops.common.views import VIEW_OPERATORS, Views
-
-if TYPE_CHECKING:
-    from msops.common.parameter import Parameter
-    from msops.common.tensor import Tensor
-
-
-class Abstract(ABC):
-    """What a Tensor holds in place of an array while an interpreter follows it."""
-
-    __slots__ = ()
-
-    shape: Shape
-    dtype: np.dtype[Any]
-
-    @abstractmethod
-    def concrete(self) -> Array:
-        """The array, or an error that says why there is none."""
-
-    def successor(self) -> Tensor | None:
-        """What this stands for now, if its interpreter has finished."""
-        return None
 
 
 class Interpreter(ABC):
@@ -87,10 +69,4 @@ class Transformation(Interpreter):
         """Does the work of `read`."""
 
 
-current: ContextVar[Interpreter | None] = ContextVar("msops_interpreter", default=None)
-
-
-def is_tracing() -> bool:
-    """Whether calls are being recorded in a graph rather than run."""
-    top = current.get()
-    return top is not None and top.builds_graph
+current: ContextVar[Interpreter | None] = top_interpreter

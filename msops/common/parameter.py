@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from msops.common.errors import TraceError
-from msops.common.interpreter import is_tracing
 from msops.common.spec import Array
+from msops.common.stack import is_tracing
 from msops.common.tensor import Tensor
 from msops.common.validator import Validator
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +13,31 @@ from numpy.typing import NDArray
 
 from msops.common import dlpack
 from msops.common.dtype import ALL_DTYPES, DType, as_dtype, describe
-from msops.common.interpreter import Abstract, current
 from msops.common.spec import UNKNOWN, Array, Shape
+from msops.common.stack import top_interpreter
 from msops.common.tensor_methods import TensorMethods
 from msops.common.validator import Validator
 
 __all__ = ["Tensor", "tensor"]
 
 UNKNOWN_RANK = (-2,)  # MindSpore's spelling.
+
+
+class Abstract(ABC):
+    """What a Tensor holds in place of an array while an interpreter follows it."""
+
+    __slots__ = ()
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def concrete(self) -> Array:
+        """The array, or an error that says why there is none."""
+
+    def successor(self) -> Tensor | None:
+        """What this stands for now, if its interpreter has finished."""
+        return None
 
 
 class Placeholder(Abstract):
@@ -47,7 +65,7 @@ def to_host(array: Array) -> NDArray[Any]:
     return host
 
 
-class Tensor(TensorMethods):
+class Tensor(TensorMethods["Tensor"]):
     """An array of one dtype, on the host or on a GPU.
 
     Args:
@@ -272,7 +290,7 @@ def _check_dtype(check: Validator, name: str, array: Array) -> DType:
 
 def _copy_of(check: Validator, data: Any, dtype: DType | None) -> Array:
     if isinstance(data, Tensor):
-        if current.get() is not None:  # A plain copy would silently cut the gradient.
+        if top_interpreter.get() is not None:  # A plain copy would silently cut the gradient.
             followed: Any = data
             return followed.astype(dtype or data.dtype).copy()._data
         data = data._array()

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from msops.common.tensor import Tensor
+Tensor = TypeVar("Tensor")  # The class itself, which imports this file.
 
 
-class TensorMethods:
+class TensorMethods(Generic[Tensor]):
     __slots__ = ()
 
     if TYPE_CHECKING:
