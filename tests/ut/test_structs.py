@@ -11,6 +11,7 @@ import pytest
 
 from msops.common.dtype import int32, int64
 from msops.common.errors import BackendError
+from msops.kernels.build.sources import macro_text
 from msops.kernels.build.structs import Table
 from msops.kernels.cpu.kernel import CpuKernel
 from msops.kernels.gpu import nvrtc
@@ -19,7 +20,7 @@ from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.errors import LaunchError
 from msops.kernels.gpu.inspection import compile_kernel
 from msops.kernels.gpu.kernel import CudaKernel, Divider
-from msops.kernels.gpu.source import Setup, macro_text
+from msops.kernels.gpu.source import Setup
 
 STRUCTS = """
 enum Mode { kFirst, kSecond };

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 
 from msops.common.validator import Validator
 
-MOST_THREADS = 256  # kMostThreads in runtime/pool.h.
+MOST_THREADS = 256
 
 # The operating system's numbers of the cores chosen by `use_cores`, as a little-endian bit set.
 selected: ContextVar[bytes | None] = ContextVar("msops_cores", default=None)

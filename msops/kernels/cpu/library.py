@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,9 +14,10 @@ import numpy as np
 from msops.common.errors import BackendError, CompileError
 from msops.common.spec import Array, Arrays
 from msops.kernels import memory
+from msops.kernels.build.sources import Source, macro_text
 from msops.kernels.build.structs import Layout, describing_text, layout_size
 from msops.kernels.cpu import cores
-from msops.kernels.cpu.toolchain import KERNEL_FLAGS, get_toolchain, read_sources
+from msops.kernels.cpu.toolchain import INCLUDE_FOLDER, KERNEL_FLAGS, get_toolchain
 
 # (inputs, workspace, outputs, cores) -> status
 Launcher: TypeAlias = Callable[[Arrays, Array, Arrays, bytes | None], int]
@@ -58,9 +58,8 @@ class Library:
         flags: Sequence[str],
         structs: tuple[type, ...] = (),
     ) -> None:
-        texts = read_sources(path)
+        self._files = Source(path, (INCLUDE_FOLDER,))
         self.path = path
-        self._stamps = {file: _stamp(file) for file in texts}
         self._structs = structs
         self._layouts: dict[str, Layout] = {}
         prelude = describing_text(structs) + _DESCRIBE if structs else ""
@@ -69,11 +68,10 @@ class Library:
         if hasattr(self._handle, "msops_pool"):
             pool = ctypes.cast(_runtime().msops_parallel_for, ctypes.c_void_p)
             ctypes.c_void_p.in_dll(self._handle, "msops_pool").value = pool.value
-        lines = [f"#define {name} {value}" for name, value in defines.items()]
-        self.source = "\n".join([*lines, next(iter(texts.values())).decode(errors="replace")])
+        self.source = macro_text(defines) + self._files.own_text
 
     def edited(self) -> bool:
-        return any(_stamp(file) != stamp for file, stamp in self._stamps.items())
+        return self._files.edited()
 
     def _entry(self, name: str) -> _Entry:
         try:
@@ -119,14 +117,6 @@ def get_library(
     return library
 
 
-def _stamp(file: Path) -> tuple[int, int] | None:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
-
-
 def _load(binary: Path, source: Path) -> ctypes.PyDLL:
     try:
         return ctypes.PyDLL(str(binary))
@@ -146,7 +136,8 @@ def _runtime() -> Any:
             "does not know. Set MSOPS_BACKEND=reference."
         )
     threads = cores.thread_count()
-    runtime = _load(get_toolchain().build(_RUNTIME_SOURCE), _RUNTIME_SOURCE)
+    binary = get_toolchain().build(_RUNTIME_SOURCE, {"MOST_THREADS": cores.MOST_THREADS})
+    runtime = _load(binary, _RUNTIME_SOURCE)
     table = [
         *(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS),
         *map(id, (None, np.ndarray, TypeError)),

@@ -19,6 +19,7 @@ from pathlib import Path
 from msops.common.errors import BackendError, CompileError
 from msops.common.validator import Validator
 from msops.kernels.build import cache
+from msops.kernels.build.sources import Source, macro_flags
 
 INCLUDE_FOLDER = Path(__file__).with_name("include")
 
@@ -33,7 +34,6 @@ TARGETS = ("native", "avx512", "avx2", "portable", "wide")
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _FEATURES = {"avx2": _AVX2, "avx512": (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")}
 
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 _STANDARD_CPP_HEADER = re.compile(rb"#[ \t]*include[ \t]*<\w+>")
 
 
@@ -100,14 +100,11 @@ class Toolchain:
             "MSOPS_VECTOR_REGISTERS": self.vector_registers,
             **(defines or {}),
         }
-        texts = read_sources(source, folders).values()
+        texts = Source(source, folders).contents.values()
         options = [*flags, *self.flags]
         if _is_zig(self.command) and not any(map(_STANDARD_CPP_HEADER.search, texts)):
             options.append("-nostdlib++")  # Zig would first spend two minutes building libc++.
-        options += [
-            f"-D{name}={int(value) if isinstance(value, bool) else value}"
-            for name, value in sorted(all_defines.items())
-        ]
+        options += macro_flags(all_defines)
 
         def compile_to(output: Path) -> None:
             includes = [f"-I{folder}" for folder in folders]
@@ -120,26 +117,6 @@ class Toolchain:
 
         identity = [*self.command[1:], repr(sorted(self.macros.items())), *options]
         return cache.fetch(source.stem + suffix, (*identity, prelude, *texts), compile_to)
-
-
-def read_sources(source: Path, folders: Sequence[Path] = (INCLUDE_FOLDER,)) -> dict[Path, bytes]:
-    """The text of `source`, then of each header that it reaches beside itself or in `folders`."""
-    texts: dict[Path, bytes] = {}
-
-    def visit(path: Path) -> None:
-        if path in texts:
-            return
-        texts[path] = path.read_bytes()
-        for name in _INCLUDE.findall(texts[path]):
-            places = (folder / os.fsdecode(name) for folder in (path.parent, *folders))
-            if header := next((place for place in places if place.is_file()), None):
-                visit(header.resolve())
-
-    try:
-        visit(source.resolve())
-    except OSError as error:
-        raise CompileError(f"msops cannot read {error.filename}: {error.strerror}.") from None
-    return texts
 
 
 def run_compiler(command: Sequence[str], purpose: str) -> str:

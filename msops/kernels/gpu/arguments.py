@@ -113,7 +113,8 @@ class Signature:
     def __init__(self, kernel: str, binary: Elf, structs: tuple[type, ...] = ()) -> None:
         self.kernel = kernel
         self._structs = structs
-        self._layouts = binary.contents("msops_layouts") if structs else b""
+        self._layout_words = binary.contents("msops_layouts") if structs else b""
+        self._layouts: dict[int, Layout] = {}
         self.parameters: list[Parameter] = []
         for pointer, kind, size in struct.iter_unpack(
             "<?cH", binary.contents("msops_signature")[4:]
@@ -170,9 +171,11 @@ class Signature:
                 f"For the kernel '{self.kernel}', the 'structs' of its class must list "
                 f"{type(value).__name__}, which is the type of argument {position}."
             )
-        size = layout_size(self._structs)
-        words = self._layouts[position * size : (position + 1) * size]
-        return Layout(self.kernel, self._structs, words).pack(value)
+        if position not in self._layouts:
+            size = layout_size(self._structs)
+            words = self._layout_words[position * size : (position + 1) * size]
+            self._layouts[position] = Layout(self.kernel, self._structs, words)
+        return self._layouts[position].pack(value)
 
     def _mismatch(self, position: int, value: Any) -> LaunchError:
         if isinstance(value, np.void | ctypes.Structure | bytes):

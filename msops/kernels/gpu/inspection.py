@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from msops.common.errors import BackendError
 from msops.kernels.build import cache
+from msops.kernels.build.sources import macro_text
 from msops.kernels.cpu.toolchain import run_compiler
 from msops.kernels.gpu import nvrtc
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
-from msops.kernels.gpu.source import macro_text, read_source
+from msops.kernels.gpu.source import read_source
 
 __all__ = ["ARCHITECTURES", "Report", "compile_instantiations", "compile_kernel"]
 

@@ -15,10 +15,11 @@ from msops.common.dtype import DType
 from msops.common.modules import folder_of
 from msops.common.spec import Array, Arrays, OpSpec, Shape
 from msops.kernels.backend import get_backend
+from msops.kernels.build.sources import macro_text
 from msops.kernels.gpu.arguments import Divider, bytes_type, cuda_type, divider, index_type, record
 from msops.kernels.gpu.backend import KernelBackend
 from msops.kernels.gpu.launch import Device, Launch
-from msops.kernels.gpu.source import Setup, macro_text, read_source
+from msops.kernels.gpu.source import Setup, read_source
 from msops.kernels.kernel_mod import KernelMod
 
 __all__ = [

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from msops.common.dtype import FLOATS
 from msops.common.spec import Specs
 from msops.kernels.cpu.kernel import CpuKernel
 from msops.kernels.registry import register_kernel
 
 _ENTRIES = {"SGDUpdate": "sgd", "MomentumUpdate": "momentum", "AdamUpdate": "adam"}
-_NUMBERS = ("gradient_scale", "weight_decay", "dampening", "beta1", "beta2", "epsilon")
+
+
+@dataclass(frozen=True)
+class Params:
+    """The size, then the operator's attributes."""
+
+    size: int
+    gradient_scale: float
+    weight_decay: float
+    dampening: float = 0
+    beta1: float = 0
+    beta2: float = 0
+    epsilon: float = 0
+    nesterov: bool = False
 
 
 @register_kernel(*_ENTRIES, backend="cpu", dtypes=FLOATS)
@@ -16,6 +31,4 @@ class UpdateKernel(CpuKernel):
     file = "optimizer.cpp"
 
     def resize(self, inputs: Specs, outputs: Specs) -> None:
-        attrs = self.op.attrs
-        numbers = [float(attrs.get(name, 0)) for name in _NUMBERS]
-        self.bind(_ENTRIES[self.op.name], (inputs[0].size, numbers, bool(attrs.get("nesterov"))))
+        self.bind(_ENTRIES[self.op.name], Params(inputs[0].size, **self.op.attrs))

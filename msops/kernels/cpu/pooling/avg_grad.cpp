@@ -5,7 +5,7 @@
 namespace pooling {
 namespace {
 
-constexpr int kMostRows = 256;  // MOST_TILE_ROWS in tiles.py.
+constexpr int kMostRows = MOST_TILE_ROWS;
 
 constexpr Spacing kSpacing = SPACING;
 

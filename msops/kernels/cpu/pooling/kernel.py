@@ -4,21 +4,48 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from msops.common.dtype import FLOATS, REALS, DType
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer import pooling
-from msops.infer.geometry import Window
+from msops.infer.geometry import Axis, Window
 from msops.kernels import memory
-from msops.kernels.cpu.kernel import CpuKernel, c_type
+from msops.kernels.cpu.kernel import CpuKernel, Table, c_type
 from msops.kernels.cpu.pooling import plan as plans
+from msops.kernels.cpu.pooling.tiles import MOST_TILE_ROWS, Sizes
 from msops.kernels.registry import register_kernel
+
+
+@dataclass(frozen=True)
+class Params:
+    """The `Plan` of pooling.h."""
+
+    images: int
+    channels: int
+    d: Axis
+    h: Axis
+    w: Axis
+    parts: Sizes
+    group: int
+    scratch: int
+    pitch: int
+    band: int
+    clamp: Table
+    clamped_lose: bool
+    count_include_pad: bool
+    divisor_override: float
+    sample_planes: int
+
+
+_CONSTANTS = {"MOST_STACK_SCRATCH": plans.MOST_STACK_SCRATCH, "MOST_TILE_ROWS": MOST_TILE_ROWS}
 
 
 class _Pass(CpuKernel):
     """One C++ function, run as a plan says."""
 
     file = "pooling.h"  # Each plan names its own source, in this folder.
+    defines = _CONSTANTS
 
     def init(self, inputs: Specs, outputs: Specs) -> None:
         self.dtype = outputs[0].dtype
@@ -34,15 +61,19 @@ class _Pass(CpuKernel):
         clamp: Array = None,
         sample_planes: int = 0,
     ) -> None:
-        """Binds `entry` to the fields of the C++ `Plan`."""
         attrs = self.op.attrs
-        params = (
-            *(plan.grid, plan.parts, plan.group, plan.scratch, plan.pitch, plan.band),
-            clamp,
-            attrs.get("winners") in ("offsets", "search"),
-            bool(attrs.get("count_include_pad")),
-            float(attrs.get("divisor_override") or 0),
-            sample_planes,
+        params = Params(
+            **plan.grid._asdict(),
+            parts=plan.parts,
+            group=plan.group,
+            scratch=plan.scratch,
+            pitch=plan.pitch,
+            band=plan.band,
+            clamp=clamp,
+            clamped_lose=attrs.get("winners") in ("offsets", "search"),
+            count_include_pad=bool(attrs.get("count_include_pad")),
+            divisor_override=attrs.get("divisor_override") or 0,
+            sample_planes=sample_planes,
         )
         self.bind(entry, params, {**plan.defines, **defines}, plan.file)
         self.variant = plan.variant or entry

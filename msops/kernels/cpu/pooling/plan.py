@@ -20,7 +20,7 @@ from msops.kernels.cpu.pooling.tiles import (
     tile_sizes,
 )
 
-MOST_STACK_SCRATCH = 1 << 16  # kMostStackScratch in pooling.h.
+MOST_STACK_SCRATCH = 1 << 16
 MOST_SCRATCH = 1 << 20  # Bytes for one thread, however large the tensor or the window.
 
 # A kernel is compiled for one window size only if the input has this many elements. For the sizes

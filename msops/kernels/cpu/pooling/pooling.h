@@ -80,7 +80,6 @@ struct Tile {
   bool follows = false;  // The scratch was last used for a tile with the same columns and channels.
 };
 
-// The fields of `Plan` in plan.py, then the operator's own.
 struct Plan {
   int64_t images, channels;
   Axis d, h, w;
@@ -118,7 +117,7 @@ struct Plan {
   }
 };
 
-constexpr int64_t kMostStackScratch = 1 << 16;  // MOST_STACK_SCRATCH in plan.py.
+constexpr int64_t kMostStackScratch = MOST_STACK_SCRATCH;
 
 enum class Over { kInput, kOutput };
 

@@ -10,7 +10,7 @@ from msops.infer.geometry import Axis, Window
 
 FIRST_CACHE_BYTES = 1 << 14  # What a tile may take of the first-level cache,
 SECOND_CACHE_BYTES = 1 << 17  # and of the second.
-MOST_TILE_ROWS = 256  # kMostRows in avg_grad.cpp.
+MOST_TILE_ROWS = 256
 UNIT = Axis(1, 1)
 
 _WANTED_CHUNKS = 128  # Two for each of 64 cores.

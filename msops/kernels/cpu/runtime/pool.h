@@ -10,7 +10,7 @@
 
 namespace msops::pool {
 
-constexpr int kMostThreads = 256;
+constexpr int kMostThreads = MOST_THREADS;
 // Long enough to bridge the Python between two launches, short enough to leave a core to others.
 constexpr int64_t kSpinNanoseconds = 200'000;
 

@@ -4,6 +4,7 @@ offsets in the workspace first."""
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -15,19 +16,18 @@ from msops.infer import pooling
 from msops.infer.geometry import Window
 from msops.kernels.gpu.kernel import (
     CudaKernel,
+    Divider,
     FirstError,
     Instantiation,
     TemplateArgument,
-    divider,
-    record,
 )
 from msops.kernels.gpu.pooling import plan as pooling_plan
 from msops.kernels.gpu.pooling.plan import LANES, TUNED_DTYPES, Plan
 from msops.kernels.gpu.sliding.geometry import (
+    AxisStruct,
     Grid,
-    axis_record,
+    GridStruct,
     input_grid,
-    numbers,
     output_grid,
     pack_size,
 )
@@ -38,6 +38,38 @@ _WINNER_FORMS = (None, "offsets", "plane_index", "sample_index")
 _WIDE_LOAD, _WIDE_STORE = ("LDG.E.128",), ("STG.E.128",)
 
 _Step = Callable[[Array, Array, Array], None]
+
+_CONSTANTS = {
+    "POOL_THREADS": pooling_plan.THREADS,
+    "PLANE_LANES": LANES,
+    "FORM_OFFSETS": _WINNER_FORMS.index("offsets"),
+    "FORM_PLANE_INDEX": _WINNER_FORMS.index("plane_index"),
+}
+
+
+@dataclass(frozen=True)
+class Pool:
+    d: AxisStruct
+    h: AxisStruct
+    w: AxisStruct
+    outer: int
+    inner: int
+    by_channels: Divider
+    code_d: int
+    code_h: int
+    code_w: int
+    winner_form: int
+    winner_bytes: int
+    clamps: bool
+    counts_padding: bool
+
+
+@dataclass(frozen=True)
+class PoolScalars:
+    low: np.generic
+    high: np.generic
+    divisor: np.generic
+    inverse: np.generic
 
 
 def _forward(reduce: str, dtype: DType, variant: str, lanes: int, index: DType) -> Instantiation:
@@ -90,25 +122,35 @@ def _all_backward(reduce: str) -> Iterator[Instantiation]:
 
 class _Pooling(CudaKernel):
     file = _FORWARD
+    defines = _CONSTANTS
+    structs = (Pool, PoolScalars, GridStruct)
     reduce: ClassVar[str]
 
     def window_of(self, input_shape: Shape) -> Window:
         return pooling.pool_window(self.op, input_shape).as_3d()
 
-    def problem(self, window: Window, index: DType, form: str | None, stored: DType) -> np.void:
-        """A `Pool`, whose winners have this form and are `stored` in this dtype."""
+    def problem(self, window: Window, index: DType, form: str | None, stored: DType) -> Pool:
+        """Its winners have this form and are `stored` in this dtype."""
         d, h, w = window.axes
         if form in ("plane_index", "sample_index"):
             code = (d.dilation * h.input * w.input, h.dilation * w.input, w.dilation)
         else:
             code = (h.kernel * w.kernel, w.kernel, 1)
         sites, attrs = input_grid(window), self.op.attrs
-        flags = attrs.get("clamp") is not None, attrs.get("count_include_pad", False)
-        return record(
-            *(axis_record(axis, index) for axis in window.axes),
-            numbers(index, sites.outer, sites.inner),
-            divider(1 if window.channels_last else window.channels, index),
-            numbers(index, *code, _WINNER_FORMS.index(form), stored.itemsize, *flags),
+        return Pool(
+            d=AxisStruct.of(d, index),
+            h=AxisStruct.of(h, index),
+            w=AxisStruct.of(w, index),
+            outer=sites.outer,
+            inner=sites.inner,
+            by_channels=Divider.of(1 if window.channels_last else window.channels, index),
+            code_d=code[0],
+            code_h=code[1],
+            code_w=code[2],
+            winner_form=_WINNER_FORMS.index(form),
+            winner_bytes=stored.itemsize,
+            clamps=attrs.get("clamp") is not None,
+            counts_padding=attrs.get("count_include_pad", False),
         )
 
     def common_divisor(self, window: Window) -> int:
@@ -122,19 +164,18 @@ class _Pooling(CudaKernel):
         )
         return int(self.op.attrs["divisor_override"] or is_whole * window.cells)
 
-    def scalars(self, window: Window, dtype: DType) -> np.void:
-        """A `PoolScalars`."""
+    def scalars(self, window: Window, dtype: DType) -> PoolScalars:
         values = np.zeros(4, accumulator(dtype).numpy)
         if self.reduce == "mean":
             if divisor := self.common_divisor(window):
                 values[2:] = divisor, 1 / divisor
         elif (bounds := pooling.clamp_bounds(self.op, dtype)) is not None:
             values[:2] = bounds
-        return record(values)
+        return PoolScalars(*values)
 
     def step(self, kernel: Instantiation, plan: Plan, *fixed: object) -> _Step:
         """Plans a launch that takes three arrays, then `fixed`, then the plan's grids."""
-        fixed += tuple(grid.record(plan.index) for grid in plan.grids)
+        fixed += tuple(grid.struct(plan.index) for grid in plan.grids)
         threads, shared_bytes = plan.grids[0].size * plan.parts, 0
         if plan.variant == "wide":
             fixed += (plan.parts,)

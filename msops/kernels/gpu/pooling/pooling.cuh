@@ -5,12 +5,12 @@
 
 namespace msops {
 
-constexpr int kPoolThreads = 256;
+constexpr int kPoolThreads = POOL_THREADS;
 
 // The blocks that must fit on one multiprocessor. A pack of a half type has twice the lanes.
 template <class T> constexpr int kResidentBlocks = sizeof(T) == 4 ? 3 : 2;
 
-enum WinnerForm { kNoWinners, kOffsets, kPlaneIndex, kSampleIndex };
+enum WinnerForm { kOffsets = FORM_OFFSETS, kPlaneIndex = FORM_PLANE_INDEX };
 
 template <class I> struct Pool {
   Axis<I> d, h, w;
@@ -76,7 +76,7 @@ template <int L, class Index> struct Channels {
 // The same cell of four planes. Past the end a lane repeats the last plane, and so its stores.
 struct Planes {
   using I = int;
-  static constexpr int size = 4;
+  static constexpr int size = PLANE_LANES;
   static constexpr bool general = false;
   static constexpr int grad_columns = 1;  // So that a warp's stores stay neighbours.
   int planes[size], inner, step;

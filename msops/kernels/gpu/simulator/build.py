@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msops.common.errors import CompileError
 from msops.kernels.build import cache
+from msops.kernels.build.sources import macro_flags
 from msops.kernels.cpu.toolchain import get_toolchain, run_compiler
 from msops.kernels.gpu.source import Setup, program_text, read_source
 
@@ -79,11 +80,18 @@ def build_kernel(path: Path, expression: str, setup: Setup) -> Path:
     return cache.fetch(name, [text, toolchain.version, *flags, *link], compile_to)
 
 
-def build_runtime() -> Path:
+def build_runtime(defines: Mapping[str, object]) -> Path:
     # Not the toolchain's own flags: a sanitizer asked for there would clash with the hooks.
     source = _FOLDER / "runtime" / "worker.cpp"
     toolchain = get_toolchain()
-    flags = (*_COMMON_FLAGS, "-O2", "-shared", "-U_FORTIFY_SOURCE", "-Wno-frame-address")
+    flags = (
+        *_COMMON_FLAGS,
+        "-O2",
+        "-shared",
+        "-U_FORTIFY_SOURCE",
+        "-Wno-frame-address",
+        *macro_flags(defines),
+    )
     # It uses no C++ library, and Zig would spend minutes building one.
     bare = ["-nostdlib++"] if "__clang__" in toolchain.macros else []
 

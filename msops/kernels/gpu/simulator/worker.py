@@ -19,12 +19,13 @@ from numpy.typing import NDArray
 from msops.common.errors import BackendError
 from msops.kernels.gpu.simulator.build import build_runtime
 
-# As in runtime/memory.h.
 SLOTS = 32
 SLOT_BYTES = 1 << 32
 MOST_BUFFER_BYTES = SLOT_BYTES // 2 - 4096
 
-_REPLY = struct.Struct("3Q6IQ16Q")  # `Reply` in runtime/report.h.
+_FRAMES = 16
+_DEFINES = {"SLOTS": SLOTS, "SLOT_BITS": SLOT_BYTES.bit_length() - 1, "FRAMES": _FRAMES}
+_REPLY = struct.Struct(f"3Q6IQ{_FRAMES}Q")  # `Reply` in runtime/report.h.
 _SERVE = (
     "import ctypes, sys; "
     "ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL).msops_sim_serve(*map(int, sys.argv[2:]))"
@@ -50,7 +51,7 @@ class Worker:
     """
 
     def __init__(self) -> None:
-        runtime = build_runtime()
+        runtime = build_runtime(_DEFINES)
         self.alive = True
         with contextlib.ExitStack() as theirs:
             try:

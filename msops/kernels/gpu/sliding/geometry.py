@@ -3,18 +3,49 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from msops.common.dtype import DType, int32, int64
 from msops.infer.geometry import Axis, Window
-from msops.kernels.gpu.kernel import divider, record
+from msops.kernels.gpu.kernel import Divider, divider, record
 
 PACK_BYTES = 16
 
 # Below this, the sum of any two offsets or coordinates fits in 32 bits too.
 _INT32_LIMIT = 1 << 30
+
+
+@dataclass(frozen=True)
+class AxisStruct:
+    input: int
+    output: int
+    kernel: int
+    stride: int
+    dilation: int
+    start: int
+    end: int
+    by_stride: Divider
+    by_dilation: Divider
+
+    @classmethod
+    def of(cls, axis: Axis, index: DType) -> AxisStruct:
+        return cls(
+            **axis._asdict(),
+            by_stride=Divider.of(axis.stride, index),
+            by_dilation=Divider.of(axis.dilation, index),
+        )
+
+
+@dataclass(frozen=True)
+class GridStruct:
+    size: int
+    d: Divider
+    h: Divider
+    w: Divider
+    inner: Divider
 
 
 class Grid(NamedTuple):
@@ -29,6 +60,10 @@ class Grid(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self)
+
+    def struct(self, index: DType = int32) -> GridStruct:
+        d, h, w, inner = (Divider.of(size, index) for size in self[1:])
+        return GridStruct(self.size, d, h, w, inner)
 
     def record(self, index: DType = int32) -> np.void:
         return record(numbers(index, self.size), *(divider(size, index) for size in self[1:]))

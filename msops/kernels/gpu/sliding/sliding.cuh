@@ -1,5 +1,5 @@
 // What pooling and convolution share: the axes of a sliding window, and long sums.
-// Every problem has three spatial axes; unit ones stand in for those it lacks. sliding.py builds
+// Every problem has three spatial axes; unit ones stand in for those it lacks. geometry.py builds
 // these structs. `I` is int where every offset fits in one, and otherwise int64.
 #pragma once
 

@@ -15,7 +15,7 @@ namespace {
 
 // Global memory is one sparse mapping, shared with Python, in which each buffer has a slot of its
 // own. A slot starts with one mark for each byte written and holds the data from its middle.
-constexpr int kSlotBits = 32, kSlots = 32;
+constexpr int kSlotBits = SLOT_BITS, kSlots = SLOTS;
 uintptr_t arena;
 uintptr_t watched;  // If it is set, a write to this byte ends the launch, to show who made it.
 Span parameters;

@@ -43,7 +43,7 @@ struct ThreadName {
   }
 };
 
-constexpr int kFrames = 16;
+constexpr int kFrames = FRAMES;
 
 // worker.py reads this, then the message, then what the kernel printed.
 struct Reply {
