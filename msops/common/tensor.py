@@ -84,7 +84,7 @@ class Tensor(TensorMethods["Tensor"]):
     """
 
     __slots__ = ("__weakref__", "_data")
-    __array_priority__ = 100  # `array + tensor` asks the tensor, so that `grad` sees it.
+    __array_priority__ = 100  # Subclasses of ndarray then leave `array + tensor` to the tensor.
     __hash__ = object.__hash__
 
     _data: Any  # An array, or an Abstract.

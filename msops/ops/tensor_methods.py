@@ -16,6 +16,7 @@ from msops.ops.gather import gather, gather_d
 from msops.ops.indexing import getitem, setitem
 from msops.ops.layout import reshaping as layout
 from msops.ops.linear import matmul
+from msops.ops.numpy_protocols import array_function, array_ufunc
 
 _ARITHMETIC = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "truediv": "Div", "floordiv": "FloorDiv",
@@ -159,6 +160,8 @@ _METHODS: dict[str, Any] = {
     "__getitem__": getitem,
     "__setitem__": setitem,
     "__iter__": _iterate,
+    "__array_ufunc__": array_ufunc,
+    "__array_function__": array_function,
     "T": property(_permute),
     "reshape": _reshape,
     "view": _reshape,
