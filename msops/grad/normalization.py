@@ -7,9 +7,10 @@ from typing import Any
 from msops.common.dtype import accumulator
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
-from msops.grad.registry import Grads, register_bprop, register_forward, register_no_gradient
+from msops.grad.registry import Grads, register_bprop, register_forward
 from msops.grad.tape import filled_like
 from msops.infer.normalization import batch_axes
+from msops.infer.reduction import reduced_shape
 from msops.runtime.dispatch import call
 
 
@@ -66,4 +67,47 @@ def batch_norm_infer_bprop(
     return dx, *(None if v is None else v.astype(scale.dtype) for v in vectors)
 
 
-register_no_gradient("BatchNormTrainGrad")
+@register_bprop("BatchNormTrainGrad")
+def batch_norm_train_grad_bprop(
+    op: OpSpec,
+    dy: Tensor,
+    x: Tensor,
+    scale: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    out: Any,
+    dout: Any,
+    *,
+    needs: tuple[bool, ...],
+) -> Grads:
+    """The statistics are those of x, so their share is in x's gradient. They are computed again
+    from x, which lets higher derivatives see that too."""
+    work, axes = accumulator(x.dtype), batch_axes(op, x.ndim)
+
+    def average(values: Tensor) -> Tensor:
+        return values.mean(axes, keepdims=True)
+
+    def per_channel(vector: Tensor) -> Tensor:
+        return vector.to(work).reshape(reduced_shape(x.shape, axes, keep_dims=True))
+
+    centred = x.to(work) - average(x.to(work))
+    inverse = 1 / (average(centred.square()) + op.attrs["epsilon"]).sqrt()
+    xhat = centred * inverse
+
+    def project(values: Tensor) -> Tensor:
+        """`inverse` times this is the Jacobian of xhat, which is symmetric."""
+        return values - average(values) - xhat * average(values * xhat)
+
+    seed, gain = dy.to(work), per_channel(scale) * inverse
+    by_dx, by_dscale, by_dbias = dout[0].to(work), per_channel(dout[1]), per_channel(dout[2])
+    ddy = dx = dscale = None
+    if needs[0]:
+        ddy = (gain * project(by_dx) + by_dscale * xhat + by_dbias).to(x.dtype)
+    agreement = by_dx * project(seed) * inverse
+    if needs[1]:
+        mixed = by_dx * average(seed * xhat) + seed * average(by_dx * xhat)
+        dxhat = by_dscale * seed - gain * mixed
+        dx = (inverse * project(dxhat) - gain * xhat * average(agreement)).to(x.dtype)
+    if needs[2]:
+        dscale = agreement.sum(axes).to(scale.dtype)
+    return ddy, dx, dscale, None, None

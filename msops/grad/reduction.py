@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from msops.common.dtype import accumulator
+from msops.common.dtype import accumulator, int64
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
 from msops.grad.layout import Flags, Tensors
@@ -14,6 +14,7 @@ from msops.ops.arguments import apply
 from msops.ops.elementwise.operands import select
 from msops.ops.elementwise.promotion import cast
 from msops.ops.layout.reshaping import broadcast_to, reshape
+from msops.ops.reduction import reduce_over
 
 
 def _with_kept_axes(op: OpSpec, x: Tensor, reduced: Tensor) -> Tensor:
@@ -37,7 +38,7 @@ def sum_bprop(op: OpSpec, x: Tensor, out: Tensor, dout: Tensor, *, needs: Flags)
 @register_bprop("ReduceMax", "ReduceMin")
 def extreme_bprop(op: OpSpec, x: Tensor, out: Tensor, dout: Tensor, *, needs: Flags) -> Grads:
     wins = (x == _with_kept_axes(op, x, out)) | (x != x)
-    winners = wins.sum(op.attrs["axis"], keepdims=True)
+    winners = reduce_over("ReduceSum", cast(wins, int64), op.attrs["axis"], keep_dims=True)
     return (select(wins, divided(_with_kept_axes(op, x, dout), winners), 0),)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from msops.common import dtype as types
@@ -206,6 +207,11 @@ def argmax(input: Any, dim: int | None = None, keepdim: bool = False) -> Tensor:
         return run(_bind_argmax(reshape(x, (x.size,)), 0, types.int64))
     positions = run(_bind_argmax(x, dim, types.int64))
     return expand_dims(positions, dim) if keepdim and x.ndim else positions
+
+
+def reduce_over(name: str, x: Tensor, axes: Iterable[int], keep_dims: bool = False) -> Tensor:
+    """Reduces exactly these axes. Rules use it, since the functions above read none as all."""
+    return run(_bind(name, x, tuple(axes), keep_dims, skip_mode=True))
 
 
 def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:
