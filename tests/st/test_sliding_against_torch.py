@@ -121,7 +121,28 @@ def test_conv_transpose(seed):
         ],
         stride=draw.stride,
         padding=draw.padding,
-        output_padding=draw.ints(0, np.subtract(draw.stride, 1)),
+        output_padding=draw.ints(0, np.maximum(draw.stride, draw.dilation) - 1),
         dilation=draw.dilation,
         groups=groups,
     )
+
+
+@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+def test_output_padding_may_reach_the_stride_below_the_dilation(data_format, backend):
+    random = np.random.default_rng(0)
+    x, w = (random.standard_normal(s).astype(np.float32) for s in ((1, 2, 4, 3), (2, 3, 2, 2)))
+    wanted = torch.conv_transpose2d(
+        torch.tensor(x), torch.tensor(w), None, (1, 2), 1, (2, 3), 1, (3, 4)
+    ).numpy()
+    if data_format == "NHWC":
+        x, w, wanted = (array.transpose(0, 2, 3, 1) for array in (x, w, wanted))
+    primitive = ops.Conv2DTranspose(
+        3, 2, "pad", 1, stride=(1, 2), dilation=(3, 4), data_format=data_format
+    )
+    for got in (
+        ops.conv_transpose2d(x, w, None, (1, 2), 1, (2, 3), 1, (3, 4), data_format=data_format),
+        primitive(x, w, wanted.shape),
+    ):
+        np.testing.assert_allclose(got, wanted, atol=1e-5)
+    with pytest.raises(ValueError, match="below the stride or the dilation"):
+        ops.conv_transpose2d(x, w, None, (1, 2), 1, (3, 3), 1, (3, 4), data_format=data_format)

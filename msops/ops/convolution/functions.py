@@ -15,6 +15,7 @@ from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.infer.geometry import is_channels_last, join_shape, split_shape
 from msops.ops.convolution.attrs import conv_op
+from msops.ops.convolution.gradients import with_room_for
 from msops.ops.sliding import Operand, Padding, Sizes, call_on_images
 from msops.runtime.dispatch import call
 
@@ -148,6 +149,7 @@ def convolve_transposed(
     if is_static(sizes) and min(sizes) < 1:
         check.fail("padding", "small enough to leave an output", f"an output of size {sizes}")
     channels = per_group * attrs["groups"]
+    x = with_room_for(op, x, extra)
     y: Tensor = call(op.derive(input_shape=join_shape(batch, channels, sizes, last)), x, weight)
     if bias is None:
         return y
@@ -175,7 +177,7 @@ def conv_transpose2d(
 
     The weight is (C, O / groups, kh, kw), or (C, kh, kw, O / groups) for "NHWC". Each output axis
     has `(n - 1) * stride + dilation * (k - 1) + 1` cells, less the padding, plus
-    `output_padding`, which must be below the stride.
+    `output_padding`, which must be below the stride or the dilation.
 
     Examples:
         >>> import msops as ms
@@ -187,8 +189,8 @@ def conv_transpose2d(
         "Conv2DTranspose", "conv_transpose2d", 2, False, stride, "pad", padding, dilation, groups,
         data_format,
     )  # fmt: skip
-    check, strides = Validator(op.label), op.attrs["strides"]
+    check, limits = Validator(op.label), tuple(map(max, op.attrs["strides"], op.attrs["dilation"]))
     extra = check.check_ints("output_padding", output_padding, 2, low=0)
-    if extra[0] >= strides[0] or extra[1] >= strides[1]:
-        check.fail("output_padding", f"below the stride, {strides}", output_padding)
+    if extra[0] >= limits[0] or extra[1] >= limits[1]:
+        check.fail("output_padding", f"below the stride or the dilation, {limits}", output_padding)
     return convolve_transposed(op, input, weight, bias, extra)

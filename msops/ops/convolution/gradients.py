@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from msops.common.tensor import as_tensor
+from msops.common.dim import is_static
+from msops.common.spec import OpSpec
+from msops.common.tensor import Tensor, as_tensor
+from msops.infer.geometry import is_channels_last, join_shape, split_shape
 from msops.ops.convolution.attrs import gradient_attrs
+from msops.ops.pad import Pad
 from msops.ops.primitive import Primitive, prim_attr_register
 from msops.ops.sliding import Bound, Operand, Padding, Sizes, shape_argument
 
@@ -24,6 +28,37 @@ def _bind(primitive: Primitive, attr: str, shape: tuple[str, Any], **operands: O
     op = primitive.spec
     tensors = [as_tensor(value, op.name, name) for name, value in operands.items()]
     return op.derive(**{attr: shape_argument(op, *shape)}), tensors
+
+
+def with_room_for(op: OpSpec, x: Tensor, extra: Sequence[int]) -> Tensor:
+    """The input of a transposed convolution whose output is `extra` longer than the least.
+
+    Each whole stride of that holds one more window, whose input is zero.
+    """
+    windows = [(0, more // stride) for more, stride in zip(extra, op.attrs["strides"], strict=True)]
+    if not any(count for _, count in windows):
+        return x
+    last = is_channels_last(op.attrs["data_format"])
+    padded: Tensor = Pad(join_shape((0, 0), (0, 0), windows, last))(x)
+    return padded
+
+
+def _output_padding(op: OpSpec, x: Tensor) -> list[int]:
+    """The cells by which `input_shape` exceeds the least output, on axes where they are fewer
+    than the dilation. Inference judges every other size."""
+    attrs, last = op.attrs, is_channels_last(op.attrs["data_format"])
+    if attrs["pad_mode"] == "same" or x.ndim != 4 or len(attrs["input_shape"]) != 4:
+        return [0, 0]
+    axes = zip(
+        split_shape(x.shape, last)[2], split_shape(attrs["input_shape"], last)[2],
+        attrs["kernel_size"], attrs["strides"], attrs["dilation"], attrs["pads"], strict=True,
+    )  # fmt: skip
+    extra = []
+    for given, wanted, kernel, stride, dilation, pads in axes:
+        more = wanted - ((given - 1) * stride + dilation * (kernel - 1) + 1 - sum(pads))
+        may_reach_stride = dilation > stride and is_static([more])
+        extra.append(more if may_reach_stride and 0 <= more < dilation else 0)
+    return extra
 
 
 class Conv2DBackpropInput(Primitive):
@@ -108,7 +143,8 @@ class Conv2DTranspose(Conv2DBackpropInput):
     Inputs:
         - **out_backprop** - Floats of shape (N, C, H, W), or (N, H, W, C).
         - **filter** - Filters of shape (C, O / group, kh, kw), or (C, kh, kw, O / group).
-        - **input_sizes** - The output's shape: one that Conv2D would turn into the input's.
+        - **input_sizes** - The output's shape: one that Conv2D would turn into the input's, or
+          one that exceeds the least such shape by less than the dilation.
 
     Outputs:
         A tensor of shape `input_sizes`.
@@ -142,6 +178,10 @@ class Conv2DTranspose(Conv2DBackpropInput):
         data_format: str = "NCHW",
     ) -> None:
         self.set_prim_attrs(**gradient_attrs(self, 2))
+
+    def bind(self, out_backprop: Operand, filter: Operand, input_sizes: Any) -> Bound:
+        op, (x, weight) = super().bind(out_backprop, filter, input_sizes)
+        return op, (with_room_for(op, x, _output_padding(op, x)), weight)
 
 
 class Conv2DBackpropFilter(Primitive):
