@@ -96,7 +96,8 @@ def batch_norm_train_grad_bprop(
 
     def project(values: Tensor) -> Tensor:
         """`inverse` times this is the Jacobian of xhat, which is symmetric."""
-        return values - average(values) - xhat * average(values * xhat)
+        projected: Tensor = values - average(values) - xhat * average(values * xhat)
+        return projected
 
     seed, gain = dy.to(work), per_channel(scale) * inverse
     by_dx, by_dscale, by_dbias = dout[0].to(work), per_channel(dout[1]), per_channel(dout[2])
