@@ -3,6 +3,7 @@ import pytest
 import msops as ms
 from msops.common.errors import BackendError
 from msops.kernels.backend import get_backend, use_backend
+from tests.skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 
 
 @pytest.fixture(

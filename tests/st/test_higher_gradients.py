@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 
 import msops as ms
 from msops import nn, ops
+
+torch = pytest.importorskip("torch")
 
 
 def normal(seed, *shape):

@@ -4,10 +4,11 @@ import operator
 
 import numpy as np
 import pytest
-import torch
 
 import msops as ms
 from msops import Tensor
+
+torch = pytest.importorskip("torch")
 
 X = np.random.default_rng(0).uniform(0.5, 2, (3, 4)).astype(np.float32)
 Y = np.random.default_rng(1).uniform(0.5, 2, (3, 4)).astype(np.float32)
