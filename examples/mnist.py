@@ -13,8 +13,7 @@ import numpy as np
 
 import msops as ms
 from examples.data import SIDE, DataError, Digits, idx_digits, packaged_digits
-from msops import nn
-from msops.common.errors import BackendError
+from msops import BackendError, nn
 from msops.common.initializer import HeNormal
 
 BATCH = 64

@@ -1,4 +1,4 @@
-"""The results as Markdown tables, with verdicts against the targets."""
+"""The results as Markdown tables. Only those for the console judge them against targets."""
 
 from __future__ import annotations
 
@@ -93,14 +93,24 @@ def checks_table(checks: Sequence[Check]) -> str:
     return _table(("Check", "Measured", "Target"), lines)
 
 
+def _ratios(rows: Sequence[Row]) -> str:
+    lines = []
+    for target in TARGETS:
+        if own := target.rows(rows):
+            worst = min(own, key=lambda row: row.ratio)
+            where = f"{worst.ratio:.2f} ({worst.name}, {worst.layout})"
+            lines.append((target.title, f"{mean_ratio(own):.2f}", where))
+    return _table(("Work", "Mean ratio", "Worst ratio"), lines)
+
+
 def markdown(setting: str, main: Sequence[Row], other: Sequence[Row], checks: list[Check]) -> str:
     def times(rows: Sequence[Row]) -> str:
         return "\n".join([rows_header(), *map(row_line, rows)])
 
     sections = (
         "## Results", "![Speed beside PyTorch and ONNX Runtime](cpu-speed.svg)",
-        setting, verdicts(main), checks_table(checks),
+        setting, _ratios(main), _table(("Check", "Measured"), [check[:2] for check in checks]),
         "### Every case", times(main),
-        "### Layers outside the main list", verdicts(other, hold_means=False), times(other),
+        "### Layers outside the main list", _ratios(other), times(other),
     )  # fmt: skip
     return "\n\n".join(sections) + "\n"

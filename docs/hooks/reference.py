@@ -29,6 +29,12 @@ BACKENDS = ("reference", "cpu", "cuda")
 
 _COMPLEX = frozenset({msops.complex64, msops.complex128})
 _GROUPS = {"all": ALL_DTYPES, "floats": FLOATS, "integers": INTEGERS, "complex": _COMPLEX}
+# By the file or folder in `ops/`, where its name would not do.
+_FAMILIES = {
+    "creation": "Shapes and creation", "layout": "Shapes and creation", "linear": "Linear algebra",
+    "gather": "Pad and Gather", "pad": "Pad and Gather", "unique": "Pad and Gather",
+    "structure": "State and control", "window": "Windows",
+}  # fmt: skip
 _SUPPORT_HEADER = "| `reference` | `cpu` | `cuda` | Gradient | `vmap` |"
 _SUPPORT = """# Supported operators
 
@@ -63,7 +69,8 @@ def _support(operator: str) -> str | None:
 
 
 def _family(value: Any) -> str:
-    return str(value.__module__).split(".")[2].capitalize()
+    module = str(value.__module__).split(".")[2]
+    return _FAMILIES.get(module, module.capitalize())
 
 
 def _support_page() -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Kernels, their registry and the back ends that run them."""
+"""What a C++ or CUDA kernel is written with."""
 
 from __future__ import annotations
 
@@ -6,15 +6,42 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from msops.kernels.cpu.kernel import CpuKernel
-    from msops.kernels.gpu.kernel import CudaKernel
+    from msops.kernels.cpu.kernel import CpuKernel, Table
+    from msops.kernels.gpu.backend import gpu_available
+    from msops.kernels.gpu.errors import KernelFault, LaunchError
+    from msops.kernels.gpu.inspection import compile_kernel
+    from msops.kernels.gpu.kernel import (
+        CudaKernel,
+        Divider,
+        FirstError,
+        Instantiation,
+        bytes_type,
+        cuda_type,
+        divider,
+        index_type,
+        record,
+    )
+    from msops.kernels.gpu.nvrtc import has_wmma
 
-__all__ = ["CpuKernel", "CudaKernel"]
+__all__ = [
+    "CpuKernel", "CudaKernel", "Divider", "FirstError", "Instantiation", "KernelFault",
+    "LaunchError", "Table", "bytes_type", "compile_kernel", "cuda_type", "divider",
+    "gpu_available", "has_wmma", "index_type", "record",
+]  # fmt: skip
+
+_HOMES = dict.fromkeys(__all__, "gpu.kernel") | {
+    "CpuKernel": "cpu.kernel",
+    "Table": "cpu.kernel",
+    "KernelFault": "gpu.errors",
+    "LaunchError": "gpu.errors",
+    "compile_kernel": "gpu.inspection",
+    "gpu_available": "gpu.backend",
+    "has_wmma": "gpu.nvrtc",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Loads the base classes when they are asked for: they bring the compilers' machinery."""
-    if name not in __all__:
+    """Loads a name when it is asked for: each brings a compiler's machinery."""
+    if name not in _HOMES:
         raise AttributeError(f"module 'msops.kernels' has no attribute {name!r}")
-    folder = "cpu" if name == "CpuKernel" else "gpu"
-    return getattr(importlib.import_module(f"msops.kernels.{folder}.kernel"), name)
+    return getattr(importlib.import_module(f"msops.kernels.{_HOMES[name]}"), name)

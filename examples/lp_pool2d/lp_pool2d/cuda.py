@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 import msops as ms
-from msops.kernels import CudaKernel
-from msops.kernels.gpu.kernel import record
+from msops.kernels import CudaKernel, record
 
 from .infer import geometry
 
