@@ -6,17 +6,19 @@ The stack lives in a context variable, so transformations nest and threads stay 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from msops.common.parameter import Parameter
-from msops.common.spec import OpSpec
+from msops.common.spec import Array, OpSpec
 from msops.common.stack import is_tracing as is_tracing
 from msops.common.stack import top_interpreter
 from msops.common.tensor import Abstract as Abstract
 from msops.common.tensor import Tensor
 from msops.common.views import VIEW_OPERATORS, Views
+
+T = TypeVar("T")
 
 
 class Interpreter(ABC):
@@ -27,11 +29,22 @@ class Interpreter(ABC):
         self.builds_graph: bool = self.parent is not None and self.parent.builds_graph
         self.views: Views = Views() if self.parent is None else self.parent.views
 
-    def __enter__(self) -> None:
-        self._token = current.set(self)
+    def run(self, function: Callable[[], T]) -> T:
+        """Calls `function` with this interpreter on top of the stack."""
+        # Not `with`: Ctrl-C can land inside __enter__ or __exit__, and leave this one on top.
+        try:
+            try:
+                current.set(self)
+                return function()
+            finally:
+                current.set(self.parent)
+        finally:
+            current.set(self.parent)  # In case it landed in the clause above.
 
-    def __exit__(self, *_: object) -> None:
-        current.reset(self._token)
+    def check_write(self, array: Array) -> None:
+        """Raises if this interpreter, or one below it, needs the array's memory unchanged."""
+        if self.parent is not None:
+            self.parent.check_write(array)
 
     @abstractmethod
     def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from msops.common.dim import is_static
-from msops.common.dtype import COMPLEXES, FLOATS
-from msops.common.interpreter import Abstract, Transformation, current
+from msops.common.dtype import COMPLEXES, FLOATS, DType
+from msops.common.interpreter import Abstract, T, Transformation, current
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, OpSpec
 from msops.common.tensor import Tensor, wrap
@@ -72,10 +72,14 @@ class _Entry(NamedTuple):
 
 
 class Tape(Transformation):
-    """Follows the tensors given to `track`, and the Parameters in `weights`."""
+    """Follows the tensors given to `track`, and the Parameters in `weights`.
 
-    def __init__(self, weights: Iterable[Parameter] = ()) -> None:
+    Gradients pass through floats, and through the integer or bool dtypes in `discrete`.
+    """
+
+    def __init__(self, weights: Iterable[Parameter] = (), discrete: Iterable[DType] = ()) -> None:
         super().__init__()
+        self.carriers = DIFFERENTIABLE.union(discrete)
         self.is_finished = False
         self.saved: list[Tensor] = []  # For `mutation.preserving`.
         self._entries: list[_Entry] = []
@@ -84,9 +88,11 @@ class Tape(Transformation):
         }
         self._gradients: dict[Tracked, Tensor] = {}
 
-    def __exit__(self, *details: object) -> None:
-        self.is_finished = True
-        super().__exit__(*details)
+    def run(self, function: Callable[[], T]) -> T:
+        try:
+            return super().run(function)
+        finally:
+            self.is_finished = True
 
     def _save(self, tensor: Tensor) -> Tensor:
         # A handle of our own: item assignment may point the caller's at another value.
@@ -119,7 +125,7 @@ class Tape(Transformation):
         tracked = [self.source_of(x) for x in inputs]
         if not any(tracked) or op.name == STOP_GRADIENT:
             return call(op, *map(self.untracked, inputs))
-        sources = [s if s and s.value.dtype in DIFFERENTIABLE else None for s in tracked]
+        sources = [s if s and s.value.dtype in self.carriers else None for s in tracked]
         # Integers carry no gradient, but asking for one through an operator that has no bprop
         # must still be an error rather than a zero.
         if not any(sources) and bprops.find(op.name) is not None:
@@ -131,7 +137,8 @@ class Tape(Transformation):
         else:
             result, saved = call(op, *values), None
         outputs = [self._save(y) for y in as_outputs(result)]
-        results = [Tracked(self, y) if y.dtype in DIFFERENTIABLE else None for y in outputs]
+        carriers = self.carriers if bprops.find(op.name) else DIFFERENTIABLE  # An Argmax ends it.
+        results = [Tracked(self, y) if y.dtype in carriers else None for y in outputs]
         if any(results):
             saved = as_result(outputs) if saved is None else saved
             self._entries.append(_Entry(op, values, sources, outputs, results, saved))
@@ -198,6 +205,7 @@ def checked_gradients(
             f"For '{op.name}', the bprop must return a tuple with one gradient for each of the "
             f"{len(inputs)} inputs, but got {gradients!r}."
         )
+    gradients = list(gradients)
     for index, (x, needed, gradient) in enumerate(zip(inputs, needs, gradients, strict=True)):
         if not needed or gradient is None:
             continue
@@ -206,6 +214,8 @@ def checked_gradients(
                 f"For '{op.name}', the bprop must return Tensors made by operators, but got "
                 f"{type(gradient).__name__} for input {index}."
             )
+        if x.dtype not in DIFFERENTIABLE and gradient.dtype is not x.dtype:
+            gradient = gradients[index] = gradient.astype(x.dtype)
         if gradient.dtype is not x.dtype or shapes_differ(gradient, x):
             raise ValueError(
                 f"For '{op.name}', the bprop's gradient for input {index} must be {x.dtype} of "

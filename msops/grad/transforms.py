@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from msops.common.dtype import INTEGERS, DType
 from msops.common.errors import UnsupportedError
 from msops.common.interpreter import Abstract
 from msops.common.parameter import Parameter
@@ -40,7 +41,7 @@ def _reverse_pass(
     has_aux: bool = False,
     sens: Any = _ONES,
 ) -> _Pass:
-    tape = Tape(weights)
+    tape = Tape(weights, _discrete_carriers([args[i] for i in positions], weights, sens))
     if tape.builds_graph:
         for thing in (fn, *weights):
             depend_on(thing)
@@ -52,8 +53,7 @@ def _reverse_pass(
         with preserving(tape.saved):
             sources = {i: map_leaves(track, args[i]) for i in positions}
             args = [map_leaves(wrap, sources[i]) if i in sources else a for i, a in enumerate(args)]
-            with tape:
-                output = present_all(fn(*args, **kwargs))
+            output = tape.run(lambda: present_all(fn(*args, **kwargs)))
             if has_aux and not (isinstance(output, tuple | list) and len(output) > 1):
                 check.fail("fn", "a function of several outputs when 'has_aux' is True", "one")
             seeds = _seeds(check, tape, output[0] if has_aux else output, sens)
@@ -64,6 +64,20 @@ def _reverse_pass(
     finally:
         tape.release()
     return _Pass(output, *_with_own_memory(gradients, list(leaves(sens))))
+
+
+def _discrete_carriers(inputs: list[Any], weights: Sequence[Parameter], sens: Any) -> set[DType]:
+    """The integer and bool dtypes that gradients pass through. That is none, unless a seed is of
+    such a dtype or nothing else is differentiated: a loss's labels and indices need no gradient."""
+
+    def dtypes(tree: Any) -> set[DType]:
+        return {as_tensor(x, "grad", "input").dtype for x in leaves(tree) if is_tensor_like(x)}
+
+    asked = dtypes(sens)
+    if not weights and (differentiated := dtypes(inputs)).isdisjoint(DIFFERENTIABLE):
+        asked |= differentiated
+    asked -= DIFFERENTIABLE
+    return asked | INTEGERS if asked else asked
 
 
 def _on_tensors(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Any]:
@@ -81,7 +95,7 @@ def _seeds(check: Validator, tape: Tape, output: Any, sens: Any) -> list[tuple[T
     seeds = []
     for y, seed in zip(outputs, given, strict=True):
         source = tape.source_of(y) if isinstance(y, Tensor) else None
-        if source is None or y.dtype not in DIFFERENTIABLE:
+        if source is None or y.dtype not in tape.carriers:
             continue
         if seed is _ONES or isinstance(seed, int | float):
             seeds.append((source, filled_like(y, 1 if seed is _ONES else seed)))

@@ -147,8 +147,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         if not sizes or len(set(known)) > 1:
             _check.fail("in_axes", "axes of one size, at least one of them", f"sizes {sizes}")
         level.size = (known or sizes)[0]
-        with level:
-            output = present_all(fn(*args, **kwargs))
+        output = level.run(lambda: present_all(fn(*args, **kwargs)))
         return _map_with_axes("out_axes", leave, output, out_axes)
 
     return follows_mode(mapped)

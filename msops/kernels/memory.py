@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from msops.common.interrupts import when_dropped
 from msops.common.spec import Shape
 
 ALIGNMENT = 64
@@ -23,6 +24,8 @@ _MOST_IDLE_BLOCKS = 64
 # Blocks that no array uses, oldest first. Finalizers append to it at any moment, even inside a
 # function of this module, so it is only touched by single atomic operations and never locked.
 _idle: deque[_Block] = deque(maxlen=_MOST_IDLE_BLOCKS)
+# By the id of each array that owns a block: what releases the block when the entry is removed.
+_lent: dict[int, tuple[object, object]] = {}
 
 
 def align(size: int) -> int:
@@ -83,8 +86,14 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
     block = _claim(-(-max(size, 1) // step) * step)
     # NumPy points every view at the last array before a foreign buffer, which is this one.
     owner = np.frombuffer(block.memory, np.uint8)
-    weakref.finalize(owner, _release, block).atexit = False
+    watcher = weakref.ref(owner, functools.partial(_lent.pop, id(owner)))
+    _lent[id(owner)] = watcher, when_dropped(functools.partial(_release, block))
     return owner
+
+
+def is_pooled(owner: NDArray[Any]) -> bool:
+    """Whether `aligned_bytes` returned this very array."""
+    return id(owner) in _lent
 
 
 def empty(shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:

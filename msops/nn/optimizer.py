@@ -16,7 +16,7 @@ from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.nn.cell import Cell
 from msops.runtime.dispatch import as_outputs, call
-from msops.runtime.mutation import assign
+from msops.runtime.mutation import assign_all
 
 __all__ = ["SGD", "Adam", "Momentum", "Optimizer"]
 
@@ -121,8 +121,7 @@ class Optimizer(Cell):
             gradient = as_tensor(gradient, check.operator, "gradients")
             values = call(op, weight, gradient, *state, rates[rate], *self._scalars)
             writes += zip((weight, *state), as_outputs(values), strict=True)
-        for target, value in writes:  # Only now, so that a refused gradient changes nothing.
-            assign(target, value)
+        assign_all(writes)  # Only now, so that a refused gradient changes nothing.
 
 
 class SGD(Optimizer):

@@ -11,7 +11,7 @@ from msops.common.validator import Validator
 from msops.infer.normalization import DATA_FORMATS
 from msops.ops.primitive import Primitive, cached_op, prim_attr_register
 from msops.runtime.dispatch import call
-from msops.runtime.mutation import assign
+from msops.runtime.mutation import assign_all
 
 __all__ = ["BatchNorm", "batch_norm"]
 
@@ -41,9 +41,8 @@ def normalize(
     if op.name == "BatchNormInfer":
         return call(op, x, scale, bias, mean, variance), mean, variance
     y, batch_mean, batch_variance, *moved = call(op, x, scale, bias, mean, variance)
-    for statistic, value in zip((mean, variance), moved, strict=True):
-        if isinstance(statistic, Parameter):
-            assign(statistic, value)
+    writes = zip((mean, variance), moved, strict=True)
+    assign_all([write for write in writes if isinstance(write[0], Parameter)])
     return y, batch_mean, batch_variance
 
 

@@ -29,11 +29,11 @@ def call(op: OpSpec, *inputs: Tensor) -> Any:
     top = current.get()
     if top is not None:
         inputs = tuple([present(x) for x in inputs])
-        token = current.set(top.parent)
         try:
+            current.set(top.parent)
             return top.process(op, inputs)
         finally:
-            current.reset(token)
+            current.set(top)
     arrays = []
     for x in inputs:  # A comprehension is a call of its own before Python 3.12, and this is hot.
         data = x._data
@@ -79,11 +79,11 @@ def read(parameter: Parameter) -> Tensor:
             with backend.scope(backend.device_of((parameter._data,))):
                 resident(parameter, backend)
         return wrap(parameter._data)
-    token = current.set(top.parent)
     try:
+        current.set(top.parent)
         return top.read(parameter)
     finally:
-        current.reset(token)
+        current.set(top)
 
 
 def present(tensor: Tensor) -> Tensor:

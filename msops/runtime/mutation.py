@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,24 +12,63 @@ import numpy as np
 from msops.common.dim import is_static
 from msops.common.errors import TraceError
 from msops.common.interpreter import Abstract, current, is_tracing
+from msops.common.interrupts import finish_all
 from msops.common.parameter import Parameter
 from msops.common.spec import Array
 from msops.common.tensor import Tensor, is_device_array, is_tensor_like, to_host, wrap
 from msops.common.validator import Validator
+from msops.kernels import memory
 from msops.runtime.dispatch import present
 
-# The tensors that each live tape, of any thread, has saved.
-_saved: dict[int, list[Tensor]] = {}
+
+def _owner(array: Array) -> int | None:
+    """A key that arrays share if they are views of one allocation, or None for foreign memory."""
+    while isinstance(array.base, np.ndarray) or is_device_array(array.base):
+        array = array.base
+    if isinstance(array, np.ndarray):
+        return id(array) if array.flags.owndata or memory.is_pooled(array) else None
+    allocation = getattr(array.data, "mem", None)  # CuPy's `may_share_memory` goes by this too.
+    return None if allocation is None else int(allocation.ptr)
+
+
+class _Saved:
+    """A tape's saved tensors, sorted by allocation so that a write need not look at them all."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self._tensors, self._sorted = tensors, 0
+        self._by_owner: dict[int | None, dict[int, Tensor]] = {}
+
+    def _file(self, tensor: Tensor) -> None:
+        if not isinstance(tensor._data, Abstract):
+            self._by_owner.setdefault(_owner(tensor._data), {})[id(tensor)] = tensor
+
+    def detach_from(self, array: Array) -> None:
+        """Gives a copy of its own to each tensor that may share this array's memory."""
+        start, end = self._sorted, len(self._tensors)
+        for tensor in self._tensors[start:end]:
+            self._file(tensor)
+        self._sorted = end
+        owner = _owner(array)
+        for key in tuple(self._by_owner) if owner is None else (owner, None):
+            group = self._by_owner.get(key, {})
+            for tensor in tuple(group.values()):
+                if may_overlap(tensor._data, array):
+                    tensor._data = tensor._data.copy()
+                    group.pop(id(tensor), None)
+                    self._file(tensor)
+
+
+_saved: dict[int, _Saved] = {}  # One for each live tape, of any thread.
 
 
 @contextlib.contextmanager
 def preserving(saved: list[Tensor]) -> Iterator[None]:
     """While this lasts, a tensor in `saved` gets its own copy before its memory is written."""
-    _saved[id(saved)] = saved
     try:
+        _saved[id(saved)] = _Saved(saved)
         yield
     finally:
-        del _saved[id(saved)]
+        _saved.pop(id(saved), None)
 
 
 def may_overlap(first: Array, second: Array) -> bool:
@@ -43,17 +82,22 @@ def may_overlap(first: Array, second: Array) -> bool:
 def writable(target: Tensor, operator: str) -> Array:
     """The target's array, safe to write. Only for use when no interpreter follows the target."""
     array = target._array()
+    if (top := current.get()) is not None:
+        top.check_write(array)
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         Validator(operator).fail("tensor", "writable", "one over read-only memory")
     for saved in tuple(_saved.values()):
-        for tensor in tuple(saved):
-            if may_overlap(tensor._data, array):
-                tensor._data = tensor._data.copy()
+        saved.detach_from(array)
     return array
 
 
 def overwrite(target: Tensor, value: Array) -> None:
     copy_into(writable(target, "Assign"), value)
+
+
+def overwrite_all(writes: Iterable[tuple[Tensor, Array]]) -> None:
+    """Makes every write or, even after Ctrl-C, none. No value may share a target's memory."""
+    finish_all(copy_into, [(writable(target, "Assign"), value) for target, value in writes])
 
 
 def copy_into(array: Array, value: Array) -> None:
@@ -102,11 +146,11 @@ def assign(target: Tensor, value: Tensor) -> None:
     value, relatives = present(value), top.views.relatives(target)
     followed = [other for other in relatives if _is_followed(other)]
     if isinstance(target, Parameter):
-        token = current.set(top.parent)
         try:
+            current.set(top.parent)
             top.assign(target, value)
         finally:
-            current.reset(token)
+            current.set(top)
     elif top.builds_graph and not _is_followed(target):  # A replay could not repeat the write.
         raise TraceError("the value to write into a Tensor made outside the graph")
     elif not _is_followed(target) and not _is_followed(value):
@@ -117,6 +161,11 @@ def assign(target: Tensor, value: Tensor) -> None:
         target._data = value._data if _is_followed(value) else value.copy()._data
     for other in followed:
         other._data = _Outdated(other._data)
+
+
+def assign_all(writes: Sequence[tuple[Tensor, Tensor]]) -> None:
+    """`assign` for each (target, value). Ctrl-C waits until the last of them is made."""
+    finish_all(assign, writes)
 
 
 def _is_followed(tensor: Tensor) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from msops.common.dtype import as_dtype
 from msops.common.errors import warn_once
+from msops.common.interrupts import when_dropped
 from msops.common.spec import UNKNOWN, Array, Arrays, OpSpec, Specs, TensorSpec
 from msops.infer.registry import infer, value_dependent_inputs
 from msops.kernels import memory
@@ -74,6 +75,7 @@ class Prepared:
             kernel.init(self.inputs, self.outputs)
             kernel.resize(self.inputs, self.outputs)
             self._check_fits("workspace", kernel.workspace_size)
+            self._resetter = when_dropped(kernel.reset_resource)
         self.kernel = kernel
         self.is_direct = self.runner is not HOST and not self.is_empty
         self.keeps_order = (
@@ -99,10 +101,6 @@ class Prepared:
     def workspace_size(self) -> int:
         """The bytes that `launch` needs from its caller, in `backend`'s memory."""
         return 0 if self.runner.on_device != self.backend.on_device else self.kernel.workspace_size
-
-    def __del__(self) -> None:
-        if hasattr(self, "kernel") and not self.is_empty:
-            self.kernel.reset_resource()
 
     def run(self, arrays: Arrays) -> Sequence[Array]:
         """Launches on any arrays of the right specs, into new outputs."""

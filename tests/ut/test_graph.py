@@ -471,3 +471,20 @@ def test_freezing_does_not_fold_a_half_filter_away():
     net = nn.SequentialCell(conv, nn.BatchNorm2d(1, gamma_init=1e-5))
     y = ms.jit(net, freeze=True)(Tensor([[[[6e4]]]], ms.float16))
     assert y.item() == pytest.approx(6e-4, rel=2e-3)
+
+
+def test_nothing_writes_to_a_frozen_snapshot():
+    weight = Parameter([[1.0, 2.0]])
+
+    def row(write):
+        view = weight[0]
+        if write.item():
+            view[1] = 9.0
+        return view
+
+    frozen = ms.jit(row, freeze=True)
+    with pytest.warns(ms.MsopsWarning):
+        frozen(Tensor(False))[0] = 7.0
+    with pytest.raises(RuntimeError, match="freeze=True cannot update the Parameter"):
+        frozen(Tensor(True))
+    assert frozen(Tensor(False)).tolist() == weight[0].tolist() == [1, 2]

@@ -17,7 +17,7 @@ from msops.common.tensor import UNKNOWN_RANK, Placeholder, Tensor, as_tensor, is
 from msops.common.tree import fingerprint, leaves, map_leaves
 from msops.common.validator import Validator
 from msops.kernels.backend import select_backend
-from msops.runtime.dispatch import present, present_all
+from msops.runtime.dispatch import present
 from msops.runtime.graph.program import Program
 from msops.runtime.graph.trace import Freezer, Stateful, Tracer, depend_on, is_graph_input
 
@@ -124,8 +124,8 @@ class Compiled:
                 depend_on(value)
         if not self._freeze:
             return self._fn(*args, **kwargs)
-        with Freezer(self._snapshot):
-            return present_all(self._fn(*args, **kwargs))
+        freezer = Freezer(self._snapshot)
+        return freezer.run(lambda: map_leaves(freezer.export, self._fn(*args, **kwargs)))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current.get() is not None:

@@ -19,7 +19,7 @@ from msops.runtime.dispatch import resident
 from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.graph.passes.driver import optimize
 from msops.runtime.graph.plan import Plan, Stage
-from msops.runtime.mutation import overwrite
+from msops.runtime.mutation import overwrite_all
 from msops.runtime.prepared import spec_of
 
 PLANS_KEPT = 4  # For each stage with dynamic shapes. Dropping one resets its kernels.
@@ -124,6 +124,5 @@ class Program:
             if array.shape != parameter.shape:
                 Validator("Assign").check_shape("value", array.shape, parameter.shape)
             updates.append((parameter, array))
-        for parameter, array in updates:
-            overwrite(parameter, array)
+        overwrite_all(updates)
         return output

@@ -19,6 +19,7 @@ from msops.common.tree import map_leaves
 from msops.common.validator import Validator
 from msops.runtime.dispatch import as_result, call, present
 from msops.runtime.graph.ir import Graph, Value
+from msops.runtime.mutation import may_overlap
 from msops.runtime.prepared import spec_of
 
 
@@ -112,8 +113,7 @@ class Tracer(Transformation):
         inputs = [wrap(value) for value in graph.inputs]
         pending = iter(inputs)
         args, kwargs = map_leaves(lambda x: next(pending) if is_graph_input(x) else x, arguments)
-        with self:
-            graph.output = map_leaves(self._result, fn(*args, **kwargs))
+        graph.output = self.run(lambda: map_leaves(self._result, fn(*args, **kwargs)))
         if any(x._data is not value for x, value in zip(inputs, graph.inputs, strict=True)):
             raise TraceError("the memory of an argument that it writes to")
         graph.updates = [(weight, self._held[key]) for key, weight in self._assigned.items()]
@@ -125,6 +125,13 @@ class Tracer(Transformation):
         if leaf is not None and not isinstance(leaf, Number | np.generic | str | DType | Dim):
             raise TraceError(f"the contents of the {type(leaf).__name__} that it returns")
         return leaf
+
+
+def frozen_copy(array: Array) -> Array:
+    copy = array.copy()
+    if isinstance(copy, np.ndarray):
+        copy.flags.writeable = False
+    return copy
 
 
 class Freezer(Transformation):
@@ -139,8 +146,24 @@ class Freezer(Transformation):
 
     def value_of(self, parameter: Parameter) -> Tensor:
         if id(parameter) not in self._snapshot:
-            self._snapshot.setdefault(id(parameter), (parameter, parameter._data.copy()))
+            self._snapshot.setdefault(id(parameter), (parameter, frozen_copy(parameter._data)))
         return wrap(self._snapshot[id(parameter)][1])
+
+    def _shared_with(self, array: Array) -> Parameter | None:
+        held = tuple(self._snapshot.values())
+        return next((parameter for parameter, copy in held if may_overlap(array, copy)), None)
+
+    def check_write(self, array: Array) -> None:
+        if (parameter := self._shared_with(array)) is not None:
+            self.assign(parameter, wrap(array))
+        super().check_write(array)
+
+    def export(self, leaf: Any) -> Any:
+        """A result that the caller may write to without reaching the snapshot."""
+        if not isinstance(leaf, Tensor):
+            return leaf
+        leaf = present(leaf)
+        return leaf if self._shared_with(leaf._data) is None else wrap(leaf._data.copy())
 
     def assign(self, parameter: Parameter, value: Tensor) -> None:
         raise RuntimeError(
