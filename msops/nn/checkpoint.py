@@ -18,6 +18,7 @@ from msops.common.parameter import Parameter
 from msops.common.tensor import as_tensor
 from msops.common.validator import Validator
 from msops.nn.cell import Cell
+from msops.nn.optimizer import missing_update_counts
 from msops.runtime.mutation import overwrite
 
 __all__ = ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
@@ -163,6 +164,8 @@ def load_param_into_net(
     check.check_value_type("net", net, Cell)
     check.check_value_type("parameter_dict", parameter_dict, dict)
     check.check_bool("strict_load", strict_load)
+    given = parameter_dict
+    parameter_dict = {**given, **missing_update_counts(given)}
     parameters = list(net.get_parameters())
     names = [p.name for p in parameters]
     prefix = "" if strict_load else _common_prefix(names, parameter_dict)
@@ -177,7 +180,7 @@ def load_param_into_net(
     for parameter, value in writes:
         overwrite(parameter, value)
     used = {prefix + name for name in names}
-    return missing, [name for name in parameter_dict if name not in used]
+    return missing, [name for name in given if name not in used]
 
 
 def _common_prefix(names: list[str], stored: Mapping[str, Any]) -> str:
