@@ -40,6 +40,7 @@ from msops.common.initializer import get_seed, set_seed
 from msops.common.parameter import Parameter, ParameterTuple
 from msops.common.spec import UNKNOWN, OpSpec, TensorSpec
 from msops.common.tensor import Tensor, tensor
+from msops.common.traits import register_traits
 from msops.common.validator import Validator
 from msops.grad.registry import (
     register_batching,
@@ -50,6 +51,7 @@ from msops.grad.registry import (
 from msops.grad.transforms import GradOperation as _GradOperation
 from msops.grad.transforms import grad, value_and_grad
 from msops.grad.vmap import vmap
+from msops.infer.elementwise.record import register_elementwise
 from msops.infer.registry import register_infer_shape, register_infer_type, register_value_dependent
 from msops.kernels.backend import use_backend
 from msops.kernels.cpu.cores import use_cores
@@ -111,11 +113,13 @@ __all__ = [
     "pytype_to_dtype",
     "register_batching",
     "register_bprop",
+    "register_elementwise",
     "register_forward",
     "register_infer_shape",
     "register_infer_type",
     "register_kernel",
     "register_no_gradient",
+    "register_traits",
     "register_value_dependent",
     "save_checkpoint",
     "set_context",

@@ -55,7 +55,9 @@ def trace(function: Function, specs: Specs) -> Graph:
 
 
 def _kernel(node: Node) -> type[KernelMod]:
-    return choose_kernel(node.op.name, "reference", node.outputs[0].spec.dtype)[0]
+    return choose_kernel(
+        node.op, [v.spec for v in node.inputs], node.outputs[0].spec.dtype, "reference"
+    )[0]
 
 
 def is_sized_by_values(node: Node) -> bool:
@@ -102,7 +104,7 @@ def _prepare(node: Node, backend: Backend) -> Prepared | None:
     is_static = not any(UNKNOWN in x.spec.shape for x in (*node.inputs, *node.outputs))
     if backend.on_device or not is_static or node.op.dims() or is_sized_by_values(node):
         return None
-    return Prepared(node.op, [x.spec for x in node.inputs], backend)
+    return Prepared(node.op, [x.spec for x in node.inputs], backend, may_view=True)
 
 
 def _call(node: Node, inputs: Arrays, values: dict[Value, Array]) -> Arrays:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, NoReturn
 
 import numpy as np
@@ -99,6 +100,16 @@ def require_static(value: object) -> None:
     """Before refusing an argument: if it holds an unknown size, only the trace is at fault."""
     if any(isinstance(leaf, Dim) for leaf in leaves(value)):
         raise TraceError("the size of a dynamic axis")
+
+
+def broadcast_sizes(*shapes: Sequence[Any]) -> list[Any]:
+    """For each axis that these `Tensor.shape`s broadcast to, the size that it is sure to have, or
+    None. An unknown size may turn out to be 1, and so to give way to another."""
+    result = []
+    for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
+        others = {repr(size): size for size in sizes if isinstance(size, Dim) or size != 1}
+        result.append(None if len(others) > 1 else next(iter(others.values()), 1))
+    return result[::-1]
 
 
 def surely_equal(first: Sequence[object], second: Sequence[object]) -> bool:

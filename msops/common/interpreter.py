@@ -16,7 +16,8 @@ from msops.common.stack import is_tracing as is_tracing
 from msops.common.stack import top_interpreter
 from msops.common.tensor import Abstract as Abstract
 from msops.common.tensor import Tensor
-from msops.common.views import VIEW_OPERATORS, Views
+from msops.common.traits import traits_of
+from msops.common.views import Views
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ class Transformation(Interpreter):
 
     def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
         result = self.apply(op, inputs)
-        if op.name in VIEW_OPERATORS:
+        if traits_of(op.name).view:
             self.views.link(result, inputs[0])
         return result
 

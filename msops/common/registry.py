@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msops.common.errors import warn
 
@@ -19,19 +19,30 @@ ENTRY_POINT_GROUP = "msops.plugins"
 on_override: list[Callable[[], None]] = []
 
 
+# Built-in operators that the first release lacked. A plugin may already have used such a name, so
+# their parts are all defaults, and go when a plugin defines the operator.
+newcomers: set[str] = set()
+
+_registries: list[Registry[Any, Any]] = []
+
+
+def _name_in(key: Any) -> Any:
+    return key[0] if isinstance(key, tuple) else key
+
+
 class Registry(Generic[K, V]):
     """Maps operators to one kind of rule. A lookup that misses loads the plugins first."""
 
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
+    def __init__(self, kind: str, *, defines_operator: bool = False) -> None:
+        self._kind, self._defines_operator = kind, defines_operator
         self.entries: dict[K, V] = {}
+        self._defaults: set[K] = set()
+        _registries.append(self)
 
-    def _checked(self, keys: Iterable[K]) -> list[K]:
+    def checked(self, keys: Iterable[K]) -> list[K]:
         """A key is an operator's name, or a tuple of one and what else chooses a kernel."""
         keys = list(keys)
-        names = [
-            key[0] if isinstance(key, tuple) and self._kind == "kernel" else key for key in keys
-        ]
+        names = list(map(_name_in, keys)) if self._kind == "kernel" else keys
         if not names or not all(isinstance(name, str) and name for name in names):
             raise TypeError(
                 f"To register the {self._kind} of an operator, give its name as a string, as in "
@@ -39,16 +50,26 @@ class Registry(Generic[K, V]):
             )
         return keys
 
-    def add(self, keys: Iterable[K], value: V, *, override: bool = False) -> None:
-        keys = self._checked(keys)
-        taken = [key for key in keys if key in self.entries]
-        if taken and not override:
+    def add(
+        self, keys: Iterable[K], value: V, *, override: bool = False, default: bool = False
+    ) -> None:
+        """A `default` takes no other entry's place, and gives up its own with no `override`."""
+        keys = self.checked(keys)
+        taken = [key for key in keys if key in self.entries and key not in self._defaults]
+        if default and not override:
+            keys = [key for key in keys if key not in taken]
+        elif taken and not override:
             raise ValueError(
                 f"The {self._kind} of {taken[0]!r} is already registered. "
                 "Pass override=True to replace it."
             )
+        replaces = override or (not default and not self._defaults.isdisjoint(keys))
+        if self._defines_operator and not (default or override):
+            for name in newcomers.intersection(keys):
+                _withdraw(name)
         self.entries.update(dict.fromkeys(keys, value))
-        if override:
+        (self._defaults.update if default else self._defaults.difference_update)(keys)
+        if replaces:
             for forget in on_override:
                 forget()
 
@@ -58,13 +79,21 @@ class Registry(Generic[K, V]):
         return self.entries.get(key)
 
     def decorator(self, keys: Iterable[K], override: bool) -> Callable[[T], T]:
-        keys = self._checked(keys)  # Now, since a decorator with no brackets is never applied.
+        keys = self.checked(keys)  # Now, since a decorator with no brackets is never applied.
 
         def register(value: T) -> T:
             self.add(keys, value, override=override)  # type: ignore[arg-type]
             return value
 
         return register
+
+
+def _withdraw(name: str) -> None:
+    newcomers.remove(name)
+    for registry in _registries:
+        for key in [key for key in registry._defaults if _name_in(key) == name]:
+            registry._defaults.remove(key)
+            del registry.entries[key]
 
 
 class Plugin(NamedTuple):

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from msops.common.tensor import Tensor
 
-VIEW_OPERATORS = frozenset({"BroadcastTo", "Reshape", "Slice", "Transpose"})
-
 
 class Views:
     """Families of a base and its views. They are held weakly: only live tensors can be read."""

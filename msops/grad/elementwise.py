@@ -1,89 +1,39 @@
-"""Gradients and batching for the elementwise operators."""
+"""The gradient and the batching rule of every elementwise operator, from its record."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
-from msops.grad.layout import Flags, Tensors, aligned
-from msops.grad.registry import Grads, register_batching, register_bprop, register_no_gradient
-from msops.infer.elementwise import BINARY, COMPARISONS, UNARY
+from msops.grad.layout import Flags, Tensors, aligned, all_batched
+from msops.grad.registry import Grads, batching_rules, bprops, register_no_gradient
+from msops.infer.elementwise.chain import FUSED
+from msops.infer.elementwise.record import Elementwise, for_each_record, records
 from msops.ops.arguments import apply
-from msops.ops.elementwise.operands import select
-from msops.ops.elementwise.promotion import cast
 from msops.ops.reduction import sum_to_shape
 
-Rule = Callable[..., Tensor | None]
 
-
-def _share(x: Tensor, rival: Tensor, loses: Tensor, dout: Tensor) -> Tensor:
-    """An operand's part of a maximum's or a minimum's gradient."""
-    return select(loses, 0, select(x == rival, dout * 0.5, dout))
-
-
-def _pow_by_base(x: Tensor, y: Tensor, out: Tensor, dout: Tensor) -> Tensor:
-    return dout * (y * x ** select(y == 0, 0, y - 1))  # x ** 0 is flat even at x = 0.
-
-
-def _pow_by_exponent(x: Tensor, y: Tensor, out: Tensor, dout: Tensor) -> Tensor:
-    return dout * (out * select(x == 0, 1, x).log())
-
-
-_DIVISION: tuple[Rule, ...] = (
-    lambda x, y, out, dout: dout / y,
-    lambda x, y, out, dout: -(dout * out) / y,
-)
-
-# For each input, its gradient before any broadcasting is undone. None stands for zero.
-_RULES: dict[str, tuple[Rule, ...]] = {
-    "Identity": (lambda x, out, dout: dout,),
-    "StopGradient": (lambda x, out, dout: None,),
-    "Cast": (lambda x, out, dout: cast(dout, x.dtype),),
-    "Neg": (lambda x, out, dout: -dout,),
-    "Square": (lambda x, out, dout: dout * (x + x),),
-    "Abs": (lambda x, out, dout: dout * x.sign(),),
-    "Sign": (lambda x, out, dout: None,),
-    "Sqrt": (lambda x, out, dout: dout / (out + out),),
-    "Exp": (lambda x, out, dout: dout * out,),
-    "Log": (lambda x, out, dout: dout / x,),
-    "Tanh": (lambda x, out, dout: dout * (1 - out.square()),),
-    "Add": (lambda x, y, out, dout: dout, lambda x, y, out, dout: dout),
-    "Sub": (lambda x, y, out, dout: dout, lambda x, y, out, dout: -dout),
-    "Mul": (lambda x, y, out, dout: dout * y, lambda x, y, out, dout: dout * x),
-    "Div": _DIVISION,
-    "RealDiv": _DIVISION,
-    "FloorDiv": (lambda x, y, out, dout: None, lambda x, y, out, dout: None),
-    "FloorMod": (lambda x, y, out, dout: dout, lambda x, y, out, dout: -dout * (x // y)),
-    "Pow": (_pow_by_base, _pow_by_exponent),
-    "Maximum": (
-        lambda x, y, out, dout: _share(x, y, x < y, dout),
-        lambda x, y, out, dout: _share(y, x, y < x, dout),
-    ),
-    "Minimum": (
-        lambda x, y, out, dout: _share(x, y, x > y, dout),
-        lambda x, y, out, dout: _share(y, x, y > x, dout),
-    ),
-    "Select": (
-        lambda condition, x, y, out, dout: None,
-        lambda condition, x, y, out, dout: select(condition, dout, 0),
-        lambda condition, x, y, out, dout: select(condition, 0, dout),
-    ),
-}
-
-
-@register_bprop(*_RULES)
 def elementwise_bprop(op: OpSpec, *tensors: Tensor, needs: Flags) -> Grads:
-    grads = []
-    for rule, x, needed in zip(_RULES[op.name], tensors[:-2], needs, strict=True):
-        grad = rule(*tensors) if needed else None
-        grads.append(None if grad is None else sum_to_shape(grad, x.shape))
+    record, grads = records.entries[op.name], []
+    attributes = record.attributes_of(op)
+    for rule, x, needed in zip(record.derivatives or (), tensors[:-2], needs, strict=True):
+        grad = rule(*tensors, **attributes) if needed and rule else None
+        grads.append(sum_to_shape(grad, x.shape) if isinstance(grad, Tensor) else grad)
     return tuple(grads)
 
 
-register_no_gradient(*COMPARISONS, "LogicalNot", "LogicalAnd", "LogicalOr")
-
-
-@register_batching(*UNARY, *BINARY, *COMPARISONS, "Select", "Cast")
 def elementwise_batching(op: OpSpec, inputs: Tensors, batched: Flags, size: int) -> Tensor:
     return apply(op, *aligned(inputs, batched))
+
+
+def _same_shape_batching(op: OpSpec, inputs: Tensors, batched: Flags, size: int) -> Tensor:
+    return apply(op, *all_batched(inputs, batched, size))
+
+
+@for_each_record
+def _register(record: Elementwise) -> None:
+    record.add_to(bprops, None if record.derivatives is None else elementwise_bprop)
+    batching = elementwise_batching if record.broadcasts else _same_shape_batching
+    record.add_to(batching_rules, batching)
+
+
+register_no_gradient(FUSED)  # Chains are made after a graph has been differentiated.

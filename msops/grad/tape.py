@@ -11,29 +11,13 @@ from msops.common.interpreter import Abstract, T, Transformation, current
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, OpSpec
 from msops.common.tensor import Tensor, wrap
+from msops.common.traits import traits_of
 from msops.grad.registry import Grads, bprops, forward_rules
 from msops.runtime.dispatch import as_outputs, as_result, call, present, read
 from msops.runtime.mutation import assign
 
 DIFFERENTIABLE = FLOATS | COMPLEXES
-STOP_GRADIENT = "StopGradient"
 _FILL = OpSpec("Fill")
-# Their bprops multiply by a derivative, which a complex gradient would need conjugated.
-_NEED_CONJUGATES = frozenset(
-    {
-        "BatchMatMul",
-        "Div",
-        "Exp",
-        "Log",
-        "MatMul",
-        "Mul",
-        "Pow",
-        "RealDiv",
-        "Sqrt",
-        "Square",
-        "Tanh",
-    }
-)
 
 
 def filled_like(tensor: Tensor, value: float) -> Tensor:
@@ -123,7 +107,7 @@ class Tape(Transformation):
 
     def apply(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
         tracked = [self.source_of(x) for x in inputs]
-        if not any(tracked) or op.name == STOP_GRADIENT:
+        if not any(tracked) or traits_of(op.name).stops_gradient:
             return call(op, *map(self.untracked, inputs))
         sources = [s if s and s.value.dtype in self.carriers else None for s in tracked]
         # Integers carry no gradient, but asking for one through an operator that has no bprop
@@ -168,7 +152,7 @@ class Tape(Transformation):
                 f"Cannot differentiate through '{op.name}': it {reason}. "
                 "Use ops.stop_gradient if its result is meant to be a constant."
             )
-        if op.name in _NEED_CONJUGATES and entry.outputs[0].dtype in COMPLEXES:
+        if not traits_of(op.name).complex_gradient and entry.outputs[0].dtype in COMPLEXES:
             raise TypeError(
                 f"Cannot differentiate through '{op.name}' on {entry.outputs[0].dtype}: complex "
                 "gradients pass only through operators that move or add up elements."

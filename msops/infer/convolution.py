@@ -11,16 +11,23 @@ and `out_channel` may be None, and are then the weight's. Weights are (O, I / gr
 CONV's attribute `epilogue` lists the steps that follow the sum, in this order: "bias" adds the
 next extra input, of shape (O,); "residual" adds the next, of y's shape; "relu" keeps NaN. The
 result is rounded once, after the last of them. The gradients ignore `epilogue`.
+
+A graph may give CONV and CONV_INPUT_GRAD a `chain` of elementwise operators, which runs last.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from msops.common.dtype import FLOATS, DType
 from msops.common.errors import ShapeError
 from msops.common.spec import UNKNOWN, OpSpec, Shape, Specs, TensorSpec
+from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
+from msops.infer.channels_last import with_moved_format
+from msops.infer.elementwise.chain import own_inputs
 from msops.infer.geometry import Window, is_channels_last, join_shape, split_shape, window_over
 from msops.infer.registry import register_infer_shape, register_infer_type
 
@@ -91,6 +98,7 @@ def _extra_names(op: OpSpec) -> list[str]:
 @register_infer_type(*CONV)
 def conv_type(op: OpSpec, x: TensorSpec, weight: TensorSpec, *extras: TensorSpec) -> DType:
     check, names = Validator(op.label), ["weight", *_extra_names(op)]
+    extras = tuple(own_inputs(op, extras))
     if 1 + len(extras) != len(names):
         check.fail("inputs", f"(x, {', '.join(names)})", f"{2 + len(extras)} of them", TypeError)
     check.check_type_name("x", x.dtype, FLOATS)
@@ -102,21 +110,46 @@ def conv_type(op: OpSpec, x: TensorSpec, weight: TensorSpec, *extras: TensorSpec
 @register_infer_shape(*CONV)
 def conv_shape(op: OpSpec, x: TensorSpec, weight: TensorSpec, *extras: TensorSpec) -> Shape:
     conv = convolution_of(op, (x, weight))
-    for name, spec in zip(_extra_names(op), extras, strict=True):
+    for name, spec in zip(_extra_names(op), extras, strict=False):
         expected = (conv.out_channels,) if name == "bias" else conv.output_shape
         Validator(op.label).check_shape(name, spec.shape, expected)
     return conv.output_shape
 
 
 @register_infer_type(*CONV_INPUT_GRAD, *CONV_FILTER_GRAD)
-def conv_grad_type(op: OpSpec, dout: TensorSpec, other: TensorSpec) -> DType:
+def conv_grad_type(op: OpSpec, dout: TensorSpec, other: TensorSpec, *chained: TensorSpec) -> DType:
     check, name = Validator(op.label), "weight" if op.name in CONV_INPUT_GRAD else "x"
+    if own_inputs(op, chained):
+        check.fail("inputs", f"(dout, {name})", f"{2 + len(chained)} of them", TypeError)
     check.check_type_name("dout", dout.dtype, FLOATS)
     return check.check_same_dtype(name, other.dtype, "dout", dout.dtype)
 
 
 @register_infer_shape(*CONV_INPUT_GRAD, *CONV_FILTER_GRAD)
-def conv_grad_shape(op: OpSpec, dout: TensorSpec, other: TensorSpec) -> Shape:
+def conv_grad_shape(op: OpSpec, dout: TensorSpec, other: TensorSpec, *chained: TensorSpec) -> Shape:
     conv = convolution_of(op, (dout, other))
     Validator(op.label).check_shape("dout", dout.shape, conv.output_shape)
     return op.shape_attr("input_shape" if op.name in CONV_INPUT_GRAD else "filter_shape")
+
+
+def _kept_by_convolution(op: OpSpec, x: TensorSpec, *others: TensorSpec) -> Sequence[Any]:
+    """The batch, and each axis that is padded by just what the filter would take off it."""
+    attrs, last = op.attrs, is_channels_last(op.attrs["data_format"])
+    batch, _, sizes = split_shape(x.shape, last)
+    kept = []
+    for axis, taps in enumerate(split_shape(others[0].shape, last)[2]):
+        padding = sum(attrs["pads"][axis]) if attrs["pad_mode"] == "pad" else 0
+        fits = isinstance(taps, int) and padding == (taps - 1) * attrs["dilation"][axis]
+        keeps = attrs["strides"][axis] == 1 and (fits or attrs["pad_mode"] == "same")
+        kept.append(sizes[axis] if keeps else None)
+    return join_shape(batch, None, kept, last)
+
+
+register_traits(
+    *CONV, *CONV_INPUT_GRAD, *CONV_FILTER_GRAD,
+    channels_last=with_moved_format, prefers_channels_last=True,
+)  # fmt: skip
+register_traits(*CONV, *CONV_INPUT_GRAD, autocast="half")
+register_traits(*CONV, kept_axes=_kept_by_convolution)
+register_traits(*CONV_INPUT_GRAD, kept_axes=shape_in("input_shape"))
+register_traits(*CONV_FILTER_GRAD, kept_axes=shape_in("filter_shape"))

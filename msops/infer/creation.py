@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from msops.common.dtype import ALL_DTYPES, COMPLEXES, INTEGERS, REALS, DType
 from msops.common.spec import UNKNOWN, OpSpec, Shape
+from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
 from msops.infer.registry import register_infer_shape, register_infer_type
 
@@ -60,3 +61,6 @@ def range_shape(op: OpSpec) -> Shape:
         Validator(op.label).fail("range", allowed, tuple(bounds))
     exact = all(isinstance(bound, int) for bound in bounds)
     return (max(-((start - stop) // step) if exact else math.ceil((stop - start) / step), 0),)
+
+
+register_traits("Fill", kept_axes=shape_in("shape"))

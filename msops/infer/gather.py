@@ -22,6 +22,7 @@ from typing import NamedTuple, NoReturn
 
 from msops.common.dtype import ALL_DTYPES, INDICES, DType
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
+from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
 from msops.infer.elementwise import NUMBERS
 from msops.infer.registry import register_infer_shape, register_infer_type
@@ -103,3 +104,13 @@ def gather_grad_shape(op: OpSpec, dout: TensorSpec, indices: TensorSpec) -> Shap
     forward = _gathered_shape if op.name in GATHER else _picked_shape
     Validator(op.label).check_shape("dout", dout.shape, forward(op, shape, indices.shape))
     return shape
+
+
+def _kept_by_gather(op: OpSpec, params: TensorSpec, indices: TensorSpec) -> Shape:
+    axis, batch_dims = op.attrs["axis"], op.attrs["batch_dims"]
+    return (*params.shape[:axis], *indices.shape[batch_dims:], *params.shape[axis + 1 :])
+
+
+register_traits("Gather", kept_axes=_kept_by_gather)
+register_traits("GatherD", kept_axes=lambda op, x, index: index.shape)
+register_traits("GatherGrad", "GatherDGradV2", kept_axes=shape_in("input_shape"))

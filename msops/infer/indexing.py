@@ -14,9 +14,12 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from msops.common.dim import surely_equal
 from msops.common.dtype import INTEGERS, DType, int64
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
+from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
+from msops.infer.channels_last import to_last
 from msops.infer.elementwise import broadcast_shapes
 from msops.infer.registry import register_infer_shape, register_infer_type
 
@@ -82,3 +85,18 @@ def ravel_index_shape(op: OpSpec, *indices: TensorSpec) -> Shape:
 @register_infer_shape("ScatterSources")
 def scatter_sources_shape(op: OpSpec, positions: TensorSpec) -> Shape:
     return (UNKNOWN if op.attrs["size"] is None else op.attrs["size"],)
+
+
+def _channels_last(op: OpSpec, x: TensorSpec) -> OpSpec | None:
+    if not all(isinstance(entry, tuple) for entry in op.attrs["key"]):
+        return None  # An int drops an axis.
+    return op.derive(**{n: to_last(op.attrs[n]) for n in ("key", "input_shape") if n in op.attrs})
+
+
+def _kept_by_slice(op: OpSpec, x: TensorSpec) -> list[Any]:
+    pairs = zip(op.attrs["key"], x.shape, strict=True)
+    return [n if surely_equal(e, WHOLE) else None for e, n in pairs if isinstance(e, tuple)]
+
+
+register_traits("Slice", view=True, channels_last=_channels_last, kept_axes=_kept_by_slice)
+register_traits("SliceGrad", channels_last=_channels_last, kept_axes=shape_in("input_shape"))

@@ -10,10 +10,14 @@ TensorShape  (x) -> its sizes, as int64
 from __future__ import annotations
 
 import math
+from typing import Any
 
+from msops.common.dim import surely_equal
 from msops.common.dtype import DType, int64
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
+from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
+from msops.infer.channels_last import IMAGE_RANK, to_last, with_moved_axis
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 
@@ -85,3 +89,30 @@ def tensor_shape_type(op: OpSpec, x: TensorSpec) -> DType:
 @register_infer_shape("TensorShape")
 def tensor_shape_shape(op: OpSpec, x: TensorSpec) -> Shape:
     return (x.ndim,)
+
+
+def with_moved_shape(op: OpSpec, x: TensorSpec) -> OpSpec | None:
+    """The `channels_last` of an operator that broadcasts to its `shape`, or undoes that."""
+    shape = op.attrs["shape"]
+    fits = len(shape) == x.ndim or 0 in (x.ndim, len(shape))
+    return op.derive(shape=to_last(shape)) if fits else None
+
+
+def _reshape_channels_last(op: OpSpec, x: TensorSpec) -> OpSpec | None:
+    """Possible if only the axes after the batch and the channels are regrouped."""
+    shape = op.attrs["shape"]
+    is_image = min(x.ndim, len(shape)) >= IMAGE_RANK
+    keeps_channels = is_image and surely_equal(x.shape[:2], shape[:2])
+    return op.derive(shape=to_last(shape)) if keeps_channels else None
+
+
+def _kept_by_concat(op: OpSpec, first: TensorSpec, *others: TensorSpec) -> list[Any]:
+    joined = op.attrs["axis"] % first.ndim
+    return [None if axis == joined else size for axis, size in enumerate(first.shape)]
+
+
+register_traits("Reshape", "Transpose", "BroadcastTo", view=True)
+register_traits("Reshape", channels_last=_reshape_channels_last, kept_axes=shape_in("shape"))
+register_traits("BroadcastTo", channels_last=with_moved_shape, kept_axes=shape_in("shape"))
+register_traits("Transpose", kept_axes=lambda op, x: [x.shape[axis] for axis in op.attrs["perm"]])
+register_traits("Concat", channels_last=with_moved_axis, kept_axes=_kept_by_concat)

@@ -4,14 +4,22 @@ MatMul       (a, b) -> a @ b for matrices, with `transpose_a` and `transpose_b`
 BatchMatMul  (a, b) -> the same on the last two axes; the others broadcast
 BiasAdd      (x, bias) -> x + bias along the channel axis of `data_format`
 BiasAddGrad  (dy) -> the sum over every axis but that one
+
+A graph may give a product a `chain` of elementwise operators, which runs on its result.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
+from msops.common.dim import broadcast_sizes
 from msops.common.dtype import DType
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
+from msops.common.traits import first_shape, register_traits
 from msops.common.validator import Validator
+from msops.infer.channels_last import with_moved_format
 from msops.infer.elementwise import NUMBERS, broadcast_shapes
+from msops.infer.elementwise.chain import own_inputs
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 
@@ -27,13 +35,15 @@ def _at_least_a_matrix(op: OpSpec, name: str, shape: Shape) -> Shape:
 
 
 @register_infer_type("MatMul", "BatchMatMul")
-def matmul_type(op: OpSpec, a: TensorSpec, b: TensorSpec) -> DType:
+def matmul_type(op: OpSpec, a: TensorSpec, b: TensorSpec, *chained: TensorSpec) -> DType:
     check = Validator(op.label)
+    if own_inputs(op, chained):
+        check.fail("inputs", "(a, b)", f"{2 + len(chained)} of them", TypeError)
     return check.check_same_dtype("b", b.dtype, "a", check.check_type_name("a", a.dtype, NUMBERS))
 
 
 @register_infer_shape("MatMul", "BatchMatMul")
-def matmul_shape(op: OpSpec, a: TensorSpec, b: TensorSpec) -> Shape:
+def matmul_shape(op: OpSpec, a: TensorSpec, b: TensorSpec, *chained: TensorSpec) -> Shape:
     check = Validator(op.label)
     sides = []
     for name, shape in (("a", a.shape), ("b", b.shape)):
@@ -70,3 +80,16 @@ def bias_add_grad_type(op: OpSpec, dout: TensorSpec) -> DType:
 @register_infer_shape("BiasAddGrad")
 def bias_add_grad_shape(op: OpSpec, dout: TensorSpec) -> Shape:
     return (_at_least_a_matrix(op, "dout", dout.shape)[channel_axis(op, dout.ndim)],)
+
+
+def _kept_by_product(op: OpSpec, a: TensorSpec, b: TensorSpec, *chained: TensorSpec) -> list[Any]:
+    rows = a.shape[-1 if op.attrs["transpose_a"] else -2]
+    columns = b.shape[-2 if op.attrs["transpose_b"] else -1]
+    return [*broadcast_sizes(a.shape[:-2], b.shape[:-2]), rows, columns]
+
+
+register_traits(
+    "MatMul", "BatchMatMul", autocast="half", complex_gradient=False, kept_axes=_kept_by_product
+)
+register_traits("BiasAdd", "BiasAddGrad", channels_last=with_moved_format)
+register_traits("BiasAdd", kept_axes=first_shape)

@@ -24,7 +24,9 @@ from __future__ import annotations
 
 from msops.common.dtype import FLOATS, DType, accumulator, float32
 from msops.common.spec import OpSpec, Shape, TensorSpec
+from msops.common.traits import first_shape, register_traits
 from msops.common.validator import Validator
+from msops.infer.channels_last import with_moved_format
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 DATA_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC")
@@ -120,3 +122,9 @@ def batch_norm_grad_shape(
     if 0 in x.shape:
         check.fail("input_x", "not empty in training", f"shape {x.shape}")
     return check.check_shape("dy", dy.shape, x.shape), channels, channels
+
+
+register_traits(
+    "BatchNormInfer", "BatchNormTrain", "BatchNormTrainGrad",
+    channels_last=with_moved_format, kept_axes=first_shape,
+)  # fmt: skip

@@ -12,9 +12,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from msops.common.dim import surely_equal
 from msops.common.dtype import DType
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
+from msops.common.traits import register_traits
 from msops.common.validator import Validator
+from msops.infer.channels_last import to_last
 from msops.infer.creation import scalar_array
 from msops.infer.registry import register_infer_shape, register_infer_type
 
@@ -40,3 +43,15 @@ def pad_shape(op: OpSpec, x: TensorSpec) -> Shape:
         UNKNOWN if size == UNKNOWN or None in pair else size + sum(pair)
         for size, pair in zip(x.shape, paddings, strict=True)
     )
+
+
+def _unpadded_sizes(op: OpSpec, x: TensorSpec) -> list[Any]:
+    pairs = zip(x.shape, op.attrs["paddings"], strict=True)
+    return [size if surely_equal(widths, (0, 0)) else None for size, widths in pairs]
+
+
+register_traits(
+    "Pad",
+    channels_last=lambda op, x: op.derive(paddings=to_last(op.attrs["paddings"])),
+    kept_axes=_unpadded_sizes,
+)

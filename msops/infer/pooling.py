@@ -36,8 +36,18 @@ from numpy.typing import NDArray
 from msops.common import dtype as types
 from msops.common.dtype import FLOATS, INDICES, REALS, DType
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
+from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
-from msops.infer.geometry import MAX_EXTENT, Axis, Window, window_over
+from msops.infer.channels_last import with_moved_format
+from msops.infer.geometry import (
+    MAX_EXTENT,
+    Axis,
+    Window,
+    is_channels_last,
+    join_shape,
+    split_shape,
+    window_over,
+)
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 MAX_POOL = ("MaxPool", "MaxPool3D", "MaxPoolWithArgmax", "MaxPoolWithArgmaxV2")
@@ -183,3 +193,22 @@ def avg_pool_grad_shape(op: OpSpec, grad: TensorSpec) -> Shape:
     window = pool_window(op, op.shape_attr("input_shape"))
     Validator(op.label).check_shape("grad", grad.shape, window.output_shape)
     return window.input_shape
+
+
+def _channels_last(op: OpSpec, *inputs: TensorSpec) -> OpSpec | None:
+    """An index within a sample depends on the layout."""
+    return None if op.attrs.get("winners") == "sample_index" else with_moved_format(op, *inputs)
+
+
+def _batch_and_channels(op: OpSpec, x: TensorSpec) -> tuple[Any, ...]:
+    last = is_channels_last(op.attrs["data_format"])
+    batch, channels, sizes = split_shape(x.shape, last)
+    return join_shape(batch, channels, [None] * len(sizes), last)
+
+
+register_traits(
+    *MAX_POOL, *MAX_POOL_GRAD, *MAX_POOL_GRAD_GRAD, *AVG_POOL, *AVG_POOL_GRAD,
+    channels_last=_channels_last,
+)  # fmt: skip
+register_traits(*MAX_POOL, *AVG_POOL, kept_axes=_batch_and_channels)
+register_traits(*MAX_POOL_GRAD, *AVG_POOL_GRAD, kept_axes=shape_in("input_shape"))

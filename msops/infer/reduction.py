@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from msops.common.dtype import ALL_DTYPES, INDICES, DType
 from msops.common.spec import OpSpec, Shape, TensorSpec
+from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
+from msops.infer.channels_last import moved_axis, to_last
 from msops.infer.elementwise import NUMBERS, ORDERED
-from msops.infer.layout import broadcasts_to
+from msops.infer.layout import broadcasts_to, with_moved_shape
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 REDUCTIONS = {
@@ -63,3 +65,21 @@ def sum_to_shape_shape(op: OpSpec, x: TensorSpec) -> Shape:
     if not broadcasts_to(shape, x.shape):
         Validator(op.label).fail("shape", f"one that broadcasts to shape {x.shape}", shape)
     return shape
+
+
+def _channels_last(op: OpSpec, x: TensorSpec) -> OpSpec | None:
+    """Possible unless the axes that are left would come out in another order."""
+    axes = reduced_axes(op, x.shape)
+    left = [axis for axis in range(x.ndim) if op.attrs.get("keep_dims") or axis not in axes]
+    if to_last(left) != tuple(axis for axis in to_last(range(x.ndim)) if axis in left):
+        return None
+    moved = sorted(moved_axis(axis, x.ndim) for axis in axes)
+    return op.derive(axis=tuple(moved) if op.name in REDUCTIONS else moved[0])
+
+
+def _kept_by_reduction(op: OpSpec, x: TensorSpec) -> Shape:
+    return reduced_shape(x.shape, reduced_axes(op, x.shape), op.attrs.get("keep_dims", False))
+
+
+register_traits(*REDUCTIONS, "Argmax", channels_last=_channels_last, kept_axes=_kept_by_reduction)
+register_traits("SumToShape", channels_last=with_moved_shape, kept_axes=shape_in("shape"))

@@ -19,8 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MAX_RANK = 32 if np.__version__.startswith("1.") else 64
 
-shape_rules: Registry[str, Callable[..., Any]] = Registry("InferShape")
-type_rules: Registry[str, Callable[..., Any]] = Registry("InferType")
+shape_rules: Registry[str, Callable[..., Any]] = Registry("InferShape", defines_operator=True)
+type_rules: Registry[str, Callable[..., Any]] = Registry("InferType", defines_operator=True)
 value_dependent: Registry[str, tuple[int, ...]] = Registry("list of value-dependent inputs")
 
 

@@ -20,9 +20,11 @@ class KernelMod:
         source: The code compiled, for `explain`.
         takes_strided_inputs: Set it to receive inputs with any strides. Otherwise the runtime
             first copies those that are not C-contiguous.
+        takes_chain: Whether it runs the fused elementwise operators in the attribute `chain`.
     """
 
     takes_strided_inputs: ClassVar[bool] = False
+    takes_chain: ClassVar[bool] = False
     _dtypes: ClassVar[frozenset[DType]] = frozenset()
 
     workspace_size: int = 0
@@ -37,6 +39,11 @@ class KernelMod:
     def get_op_support(cls) -> frozenset[DType]:
         """The dtypes that this kernel was registered for."""
         return cls._dtypes
+
+    @classmethod
+    def accepts(cls, op: OpSpec, inputs: Specs) -> bool:
+        """False leaves a call with these dtypes and attributes to the reference kernel."""
+        return True
 
     def init(self, inputs: Specs, outputs: Specs) -> None:
         """Picks the code for the dtypes and attributes. It must not depend on sizes."""
@@ -72,6 +79,13 @@ class KernelMod:
 
     def reset_resource(self) -> None:
         """Releases what `resize` and `freeze` made. No launch is running when it is called."""
+
+
+class ArrayKernel(KernelMod):
+    """A reference kernel that calls only NumPy functions which hand CuPy arrays over to CuPy.
+
+    Where its operator has no CUDA kernel it runs on the GPU as it is, and tensors stay there.
+    """
 
 
 class ViewKernel(KernelMod):

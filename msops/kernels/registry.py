@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msops.common.dtype import ALL_DTYPES, DType, describe
 from msops.common.modules import import_all
 from msops.common.registry import Registry
+from msops.common.spec import OpSpec, Specs
 from msops.common.validator import Validator
-from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.kernel_mod import ArrayKernel, KernelMod
 
 K = TypeVar("K", bound=type[KernelMod])
 
 _PACKAGES = {"reference": "reference", "cpu": "cpu", "cuda": "gpu"}
 
-_kernels: Registry[tuple[str, str, DType], type[KernelMod]] = Registry("kernel")
+kernels: Registry[tuple[str, str, DType], type[KernelMod]] = Registry("kernel")
 
 
 def register_kernel(
@@ -34,15 +35,24 @@ def register_kernel(
     for dtype in dtypes:
         check.check_type_name("dtypes", dtype, ALL_DTYPES)
 
-    def register(kernel: K) -> K:
-        if not kernel.__module__.startswith("msops.kernels."):
-            _load_builtins(backend)  # So that a clash with one is reported here.
-        keys = [(name, backend, dtype) for name in names for dtype in dtypes]
-        _kernels.add(keys, kernel, override=override)
-        kernel._dtypes = frozenset(dtypes) | vars(kernel).get("_dtypes", frozenset())
-        return kernel
+    return lambda kernel: _add(kernel, names, backend, dtypes, override=override)
 
-    return register
+
+def register_default_kernel(
+    *names: str, backend: str, dtypes: Collection[DType]
+) -> Callable[[K], K]:
+    """For a built-in kernel that the first release lacked: a plugin's own takes its place."""
+    return lambda kernel: _add(kernel, names, backend, dtypes, default=True)
+
+
+def _add(
+    kernel: K, names: Collection[str], backend: str, dtypes: Collection[DType], **mode: bool
+) -> K:
+    if not kernel.__module__.startswith("msops.kernels."):
+        _load_builtins(backend)  # So that a clash with one is reported here.
+    kernels.add([(name, backend, dtype) for name in names for dtype in dtypes], kernel, **mode)
+    kernel._dtypes = frozenset(dtypes) | vars(kernel).get("_dtypes", frozenset())
+    return kernel
 
 
 @functools.cache
@@ -54,18 +64,27 @@ def find_kernel(name: str, backend: str, dtype: DType) -> type[KernelMod] | None
     """The kernel that this back end has for the operator and dtype, if any."""
     backend = backend.removesuffix("-sim")
     _load_builtins(backend)
-    return _kernels.find((name, backend, dtype))
+    return kernels.find((name, backend, dtype))
 
 
 def supported_dtypes(name: str, backend: str) -> frozenset[DType]:
     return frozenset(dtype for dtype in ALL_DTYPES if find_kernel(name, backend, dtype))
 
 
-def choose_kernel(name: str, backend: str, dtype: DType) -> tuple[type[KernelMod], str]:
-    """The kernel to run and its back end: `backend` if that has one, and otherwise "reference"."""
-    for candidate in (backend, "reference"):
-        if kernel := find_kernel(name, candidate, dtype):
-            return kernel, candidate
+def choose_kernel(
+    op: OpSpec, inputs: Specs, dtype: DType, backend: str
+) -> tuple[type[KernelMod], str]:
+    """The kernel to run for an output of `dtype`, and its back end: `backend` if that has one or
+    can run the reference kernel on its own arrays, and otherwise "reference"."""
+    name = op.name
+    if (kernel := find_kernel(name, backend, dtype)) and kernel.accepts(op, inputs):
+        return kernel, backend
+    if kernel := find_kernel(name, "reference", dtype):
+        if backend.startswith("cuda") and issubclass(kernel, ArrayKernel):
+            from msops.kernels.gpu.glue import on_device
+
+            return on_device(cast(type, kernel)), backend
+        return kernel, "reference"
     supported = supported_dtypes(name, backend) | supported_dtypes(name, "reference")
     if not supported:
         raise NotImplementedError(f"For '{name}', no kernel is registered with register_kernel.")

@@ -187,7 +187,7 @@ _METHODS: dict[str, Any] = {
     "sigmoid": activation.sigmoid,
     **{name: getattr(arithmetic, name) for name in ("add", "sub", "mul", "div", "pow")},
     **{name: getattr(unary, name) for name in ("neg", "abs", "sign", "square", "sqrt")},
-    **{name: getattr(unary, name) for name in ("exp", "log", "tanh")},
+    **{name: getattr(unary, name) for name in ("exp", "log", "tanh", "sin", "cos", "erf")},
 }
 
 for _name, _method in _METHODS.items():

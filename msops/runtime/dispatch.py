@@ -58,7 +58,9 @@ def lookup(op: OpSpec, arrays: Arrays, backend: Backend, device: int | None) -> 
         key += tuple(
             arrays[i].tobytes() for i in value_dependent_inputs(op.name) if i < len(arrays)
         )
-    return _prepared.get(key) or _prepared.put(key, Prepared(op, input_specs(op, arrays), backend))
+    return _prepared.get(key) or _prepared.put(
+        key, Prepared(op, input_specs(op, arrays), backend, may_view=True)
+    )
 
 
 def resident(tensor: Tensor, backend: Backend) -> Array:

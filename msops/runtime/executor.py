@@ -17,7 +17,7 @@ from msops.kernels import memory
 from msops.kernels.backend import select_backend
 from msops.runtime.dispatch import as_result, call, lookup, read, resident
 from msops.runtime.mutation import assign, copy_into, may_overlap, writable
-from msops.runtime.prepared import carve, spec_of
+from msops.runtime.prepared import Prepared, carve, spec_of
 
 
 def _overlap(first: Array, second: Array) -> bool:
@@ -79,7 +79,10 @@ class Executor:
         self._device = backend.device_of(arrays)
         with backend.scope(self._device):
             self._inputs = [resident(x, backend) for x in inputs]
-            prepared = self._prepared = lookup(op, self._inputs, backend, self._device)
+            prepared = lookup(op, self._inputs, backend, self._device)
+            if prepared.is_view:  # It has to be copied into the output.
+                prepared = Prepared(op, prepared.inputs, backend)
+            self._prepared = prepared
             if out is None:
                 self._outputs = [
                     wrap(backend.empty(s.shape, s.dtype.numpy)) for s in prepared.buffers
@@ -219,8 +222,8 @@ def prepare(op: Any, *inputs: Any, out: Any = None) -> Executor:
     """
     if isinstance(op, type) or not hasattr(op, "bind"):
         Validator("prepare").fail("op", "an instance of a Primitive", repr(op), TypeError)
-    with (conversions := _Conversions()):
-        spec, tensors = op.bind(*inputs)
+    conversions = _Conversions()
+    spec, tensors = conversions.run(lambda: op.bind(*inputs))
     return Executor(spec, tensors, out, [Executor(*each) for each in conversions.calls])
 
 

@@ -51,11 +51,17 @@ class Prepared:
 
     kernel: KernelMod
 
-    def __init__(self, op: OpSpec, inputs: Specs, backend: Backend) -> None:
+    def __init__(
+        self, op: OpSpec, inputs: Specs, backend: Backend, *, may_view: bool = False
+    ) -> None:
+        """`may_view` says that only `run` will be called, so that a view needs no compile."""
         self.op, self.inputs, self.backend = op, tuple(inputs), backend
         self.outputs = infer(op, self.inputs)
-        kind, backend_name = choose_kernel(op.name, backend.name, self.outputs[0].dtype)
+        kind, backend_name = choose_kernel(op, self.inputs, self.outputs[0].dtype, backend.name)
         self.is_view = issubclass(kind, ViewKernel)
+        if self.is_view and may_view:
+            kind, backend_name = choose_kernel(op, self.inputs, self.outputs[0].dtype, HOST.name)
+            self.is_view = issubclass(kind, ViewKernel)
         self.runner = backend if self.is_view else get_backend(backend_name)
         if backend.on_device and self.runner is HOST:
             warn_once(

@@ -10,8 +10,8 @@ import numpy as np
 from msops.common.dtype import as_dtype, float32, float64
 from msops.common.errors import TraceError
 from msops.common.tensor import Tensor
+from msops.common.traits import traits_of
 from msops.grad.registry import bprops
-from msops.grad.tape import STOP_GRADIENT
 from msops.grad.transforms import grad
 from msops.infer.registry import shape_rules
 from msops.kernels.backend import use_backend
@@ -55,7 +55,11 @@ def gradient_function(case: Case) -> Callable[..., Any]:
 def differentiable(subject: Subject, cases: Sequence[Case]) -> list[Case]:
     """The cases that have a gradient to check. Skips if there are none."""
     found = [c for c in cases if float_positions(c.arrays) and float_positions(c.reference)]
-    declared = {STOP_GRADIENT, *(name for name, bprop in bprops.entries.items() if bprop is None)}
+    declared = {
+        name
+        for name, bprop in bprops.entries.items()
+        if bprop is None or traits_of(name).stops_gradient
+    }
     if declared.issuperset(subject.names):
         raise Skip("the operator declares that it has no gradient")
     if not found:

@@ -38,13 +38,13 @@ def test_deep_paths_resolve(statement, expected):
 @pytest.mark.parametrize(
     ("statement", "error"),
     [
-        ("ms.ops.Erf", AttributeError),
+        ("ms.ops.Zeta", AttributeError),
         ("ms.nn.LSTM", AttributeError),
-        ("ms.Tensor(1.0).erf", AttributeError),
+        ("ms.Tensor(1.0).digamma", AttributeError),
         ("ms.nn.ReLU().register_forward_hook", AttributeError),
         ("ms.ops.ReLU().shard", AttributeError),
         ("ms.vmap(ms.nn.CellList([ms.nn.ReLU()]))(ms.Tensor([1.0]))", NotImplementedError),
-        ("from msops.ops.operations import Erf", ImportError),
+        ("from msops.ops.operations import Zeta", ImportError),
         ("import msops.dataset", ImportError),
         ("ms.set_context(device_target='Ascend')", NotImplementedError),
     ],

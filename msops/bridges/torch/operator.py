@@ -17,14 +17,12 @@ from msops.common import tensor
 from msops.common.dim import Dim
 from msops.common.spec import OpSpec, TensorSpec
 from msops.common.tensor import Tensor
-from msops.infer.convolution import CONV, CONV_INPUT_GRAD
+from msops.common.traits import traits_of
 from msops.ops.primitive import Primitive
 from msops.runtime.dispatch import as_result
 
 _MOST_ARGUMENTS = 16
 _LEFT_OUT = "(default)"  # The dispatcher fills in every argument, and None may mean something else.
-# What PyTorch's autocast runs in half precision.
-_PRODUCTS = {*CONV, *CONV_INPUT_GRAD, "MatMul", "BatchMatMul"}
 _numbers = itertools.count()
 
 
@@ -68,12 +66,12 @@ class _ToTorch(HostInterpreter):
 
 
 def autocast(op: OpSpec, inputs: Tensors) -> Tensors:
-    """Under autocast, products run in its half type. Other operators take what they are given."""
-    device = inputs[0].device.type if inputs else "meta"
-    if op.name not in _PRODUCTS or device == "meta" or not torch.is_autocast_enabled(device):
+    """Under autocast, the inputs in the type that the operator's trait asks for."""
+    rule, device = traits_of(op.name).autocast, inputs[0].device.type if inputs else "meta"
+    if rule is None or device == "meta" or not torch.is_autocast_enabled(device):
         return inputs
-    half = torch.get_autocast_dtype(device)
-    return [x.to(half) if x.is_floating_point() and x.itemsize < 8 else x for x in inputs]
+    dtype = torch.get_autocast_dtype(device) if rule == "half" else torch.float32
+    return [x.to(dtype) if x.is_floating_point() and x.itemsize < 8 else x for x in inputs]
 
 
 def _argument_names(primitive: Callable[..., Any]) -> list[str]:
@@ -124,9 +122,8 @@ def wrap(primitive: Callable[..., Any]) -> Any:
         def hold(x: Any) -> Any:
             return tensor.wrap(_Held(label, x)) if isinstance(x, torch.Tensor) else x
 
-        with interpreter:
-            result = primitive(*map(hold, args), **{k: hold(v) for k, v in passed.items()})
-        return interpreter.unwrap(result)
+        named = {name: hold(value) for name, value in passed.items()}
+        return interpreter.unwrap(interpreter.run(lambda: primitive(*map(hold, args), **named)))
 
     first, *rest = names
     name = re.sub(r"[^A-Za-z0-9_]", "", label).lstrip("_") + f"_{next(_numbers)}"

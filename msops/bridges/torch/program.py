@@ -114,8 +114,7 @@ class Program:
         if self.orders:
             return [spec for spec, need in zip(operands, self.orders[-1], strict=False) if need]
         inputs = [wrap(Described(self._permute_spec(spec, self._to_last))) for spec in operands]
-        with _Inference(rule):
-            results = self._forward(inputs)
+        results = _Inference(rule).run(lambda: self._forward(inputs))
         return [self._permute_spec(spec, self._to_first) for spec in specs_of(results)]
 
     def run(self, operands: Arrays) -> list[Array]:

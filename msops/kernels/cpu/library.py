@@ -73,6 +73,10 @@ class Library:
     def edited(self) -> bool:
         return self._files.edited()
 
+    def pointer(self, name: str) -> int:
+        """The value of an exported pointer."""
+        return ctypes.c_void_p.in_dll(self._handle, name).value or 0
+
     def _entry(self, name: str) -> _Entry:
         try:
             return _Entry.in_dll(self._handle, f"msops_kernel_{name}")

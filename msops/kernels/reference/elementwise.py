@@ -1,96 +1,30 @@
-"""Elementwise operators, written so that CuPy arrays can run them too."""
+"""The kernel of every elementwise operator: its record's NumPy function."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import functools
 
-import numpy as np
-
-from msops.common.dtype import ALL_DTYPES, COMPLEXES, INTEGERS, bool_
+from msops.common.dtype import HALVES, float32
 from msops.common.spec import Array, Arrays, Specs
-from msops.infer.elementwise import BINARY, BOOLS, COMPARISONS, UNARY
-from msops.kernels.kernel_mod import KernelMod
-from msops.kernels.registry import register_kernel
-
-UFUNCS: dict[str, Any] = {
-    "Neg": np.negative,
-    "Square": np.square,
-    "Abs": np.absolute,
-    "Sign": np.sign,
-    "Sqrt": np.sqrt,
-    "Exp": np.exp,
-    "Log": np.log,
-    "Tanh": np.tanh,
-    "LogicalNot": np.logical_not,
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Div": np.true_divide,
-    "RealDiv": np.true_divide,
-    "FloorDiv": np.floor_divide,
-    "FloorMod": np.remainder,
-    "Pow": np.power,
-    "Maximum": np.maximum,
-    "Minimum": np.minimum,
-    "LogicalAnd": np.logical_and,
-    "LogicalOr": np.logical_or,
-    "Equal": np.equal,
-    "NotEqual": np.not_equal,
-    "Less": np.less,
-    "LessEqual": np.less_equal,
-    "Greater": np.greater,
-    "GreaterEqual": np.greater_equal,
-}
+from msops.infer.elementwise.record import Elementwise, for_each_record, records
+from msops.kernels.kernel_mod import ArrayKernel
+from msops.kernels.registry import kernels
 
 
-def divide_toward_zero(x: Array, y: Array, out: Array) -> None:
-    floor = np.floor_divide(x, y)  # Not through fmod, which CuPy computes in float64.
-    np.add(floor, (floor < 0) & (floor * y != x), out=out)
-
-
-def _integer_power(x: Array, y: Array, out: Array) -> None:
-    """NumPy refuses negative exponents. Their result is 0 unless the base is 1 or -1."""
-    negative = y < 0
-    np.power(x, np.where(negative, y & 1, y), out=out)
-    np.multiply(out, ~negative | (np.absolute(x) == 1), out=out)
-
-
-_FOR_INTEGERS = {"RealDiv": divide_toward_zero, "Pow": _integer_power}
-
-
-class UfuncKernel(KernelMod):
+class ElementwiseKernel(ArrayKernel):
     takes_strided_inputs = True
 
     def init(self, inputs: Specs, outputs: Specs) -> None:
-        self.function: Callable[..., Any] = UFUNCS[self.op.name]
-        if inputs[0].dtype in INTEGERS:
-            self.function = _FOR_INTEGERS.get(self.op.name, self.function)
+        record = records.entries[self.op.name]
+        self.function = functools.partial(record.numpy, **record.attributes_of(self.op))
+        self.widens = [spec.dtype in HALVES for spec in inputs]
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        self.function(*inputs, out=outputs[0])
+        pairs = zip(inputs, self.widens, strict=True)
+        outputs[0][...] = self.function(*[x.astype(float32.numpy) if w else x for x, w in pairs])
 
 
-for _name in UFUNCS:
-    _dtypes = BOOLS if _name in COMPARISONS else (UNARY | BINARY)[_name]
-    register_kernel(_name, backend="reference", dtypes=_dtypes)(UfuncKernel)
-
-
-@register_kernel("Select", backend="reference", dtypes=ALL_DTYPES)
-class SelectKernel(KernelMod):
-    takes_strided_inputs = True
-
-    def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        outputs[0][...] = np.where(*inputs)
-
-
-@register_kernel("Cast", "Identity", "StopGradient", backend="reference", dtypes=ALL_DTYPES)
-class CopyKernel(KernelMod):
-    takes_strided_inputs = True
-
-    def init(self, inputs: Specs, outputs: Specs) -> None:
-        keeps_imaginary = outputs[0].dtype in COMPLEXES or outputs[0].dtype is bool_
-        self.drops_imaginary = inputs[0].dtype in COMPLEXES and not keeps_imaginary
-
-    def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        outputs[0][...] = inputs[0].real if self.drops_imaginary else inputs[0]
+@for_each_record
+def _register(record: Elementwise) -> None:
+    keys = [(record.name, "reference", dtype) for dtype in record.output_dtypes]
+    record.add_to(kernels, ElementwiseKernel, keys)

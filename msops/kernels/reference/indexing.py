@@ -7,7 +7,7 @@ import numpy as np
 from msops.common.dtype import ALL_DTYPES, int64
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer.indexing import array_key, fail_position
-from msops.kernels.kernel_mod import KernelMod, ViewKernel
+from msops.kernels.kernel_mod import ArrayKernel, ViewKernel
 from msops.kernels.registry import register_kernel
 
 
@@ -21,7 +21,7 @@ class SliceKernel(ViewKernel):
 
 
 @register_kernel("SliceGrad", backend="reference", dtypes=ALL_DTYPES)
-class SliceGradKernel(KernelMod):
+class SliceGradKernel(ArrayKernel):
     takes_strided_inputs = True
 
     def init(self, inputs: Specs, outputs: Specs) -> None:
@@ -34,7 +34,7 @@ class SliceGradKernel(KernelMod):
 
 
 @register_kernel("RavelIndex", backend="reference", dtypes={int64})
-class RavelIndexKernel(KernelMod):
+class RavelIndexKernel(ArrayKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         (positions,) = outputs
         positions.fill(0)
@@ -47,7 +47,7 @@ class RavelIndexKernel(KernelMod):
 
 
 @register_kernel("ScatterSources", backend="reference", dtypes={int64})
-class ScatterSourcesKernel(KernelMod):
+class ScatterSourcesKernel(ArrayKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         positions, (sources,) = inputs[0].reshape(-1), outputs
         sources[...] = np.arange(sources.size, like=sources)

@@ -6,7 +6,7 @@ import numpy as np
 
 from msops.common.dtype import ALL_DTYPES, int64
 from msops.common.spec import Array, Arrays, Specs
-from msops.kernels.kernel_mod import KernelMod, ViewKernel
+from msops.kernels.kernel_mod import ArrayKernel, ViewKernel
 from msops.kernels.registry import register_kernel
 
 
@@ -31,7 +31,7 @@ class BroadcastToKernel(ViewKernel):
 
 
 @register_kernel("Concat", backend="reference", dtypes=ALL_DTYPES)
-class ConcatKernel(KernelMod):
+class ConcatKernel(ArrayKernel):
     takes_strided_inputs = True
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
@@ -39,7 +39,7 @@ class ConcatKernel(KernelMod):
 
 
 @register_kernel("TensorShape", backend="reference", dtypes={int64})
-class TensorShapeKernel(KernelMod):
+class TensorShapeKernel(ArrayKernel):
     takes_strided_inputs = True
 
     def resize(self, inputs: Specs, outputs: Specs) -> None:

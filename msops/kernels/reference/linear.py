@@ -8,13 +8,13 @@ from msops.common.dtype import accumulator
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer.elementwise import NUMBERS
 from msops.infer.linear import channel_axis
-from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.kernel_mod import ArrayKernel
 from msops.kernels.reference.reduction import blocked_sum, widened
 from msops.kernels.registry import register_kernel
 
 
 @register_kernel("MatMul", "BatchMatMul", backend="reference", dtypes=NUMBERS)
-class MatMulKernel(KernelMod):
+class MatMulKernel(ArrayKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         (a, b), (y,) = map(widened, inputs), outputs
         if self.op.attrs["transpose_a"]:
@@ -28,7 +28,7 @@ class MatMulKernel(KernelMod):
 
 
 @register_kernel("BiasAdd", backend="reference", dtypes=NUMBERS)
-class BiasAddKernel(KernelMod):
+class BiasAddKernel(ArrayKernel):
     takes_strided_inputs = True
 
     def resize(self, inputs: Specs, outputs: Specs) -> None:
@@ -41,7 +41,7 @@ class BiasAddKernel(KernelMod):
 
 
 @register_kernel("BiasAddGrad", backend="reference", dtypes=NUMBERS)
-class BiasAddGradKernel(KernelMod):
+class BiasAddGradKernel(ArrayKernel):
     def resize(self, inputs: Specs, outputs: Specs) -> None:
         rank = inputs[0].ndim
         self.axes = [axis for axis in range(rank) if axis != channel_axis(self.op, rank)]

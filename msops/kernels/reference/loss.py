@@ -7,14 +7,14 @@ import numpy as np
 from msops.common.dtype import FLOATS
 from msops.common.spec import Array, Arrays
 from msops.infer.loss import DENSE, SPARSE, fail_label
-from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.kernel_mod import ArrayKernel
 from msops.kernels.reference.activation import softmax_and_log
 from msops.kernels.reference.reduction import widened
 from msops.kernels.registry import register_kernel
 
 
 @register_kernel(DENSE, backend="reference", dtypes=FLOATS)
-class CrossEntropyKernel(KernelMod):
+class CrossEntropyKernel(ArrayKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         (logits, labels), (loss, backprop) = map(widened, inputs), outputs
         softmax, logarithm = softmax_and_log(logits, 1)
@@ -23,7 +23,7 @@ class CrossEntropyKernel(KernelMod):
 
 
 @register_kernel(SPARSE, backend="reference", dtypes=FLOATS)
-class SparseCrossEntropyKernel(KernelMod):
+class SparseCrossEntropyKernel(ArrayKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         (logits, labels), (y,) = inputs, outputs
         count, classes = logits.shape

@@ -9,11 +9,11 @@ import numpy as np
 from msops.common.dtype import FLOATS, accumulator
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer.normalization import batch_axes
-from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.kernel_mod import ArrayKernel
 from msops.kernels.registry import register_kernel
 
 
-class _BatchNormKernel(KernelMod):
+class _BatchNormKernel(ArrayKernel):
     takes_strided_inputs = False  # The order of a sum must not depend on strides.
 
     def resize(self, inputs: Specs, outputs: Specs) -> None:

@@ -6,11 +6,11 @@ import numpy as np
 
 from msops.common.dtype import FLOATS, accumulator
 from msops.common.spec import Array, Arrays, Specs
-from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.kernel_mod import ArrayKernel
 from msops.kernels.registry import register_kernel
 
 
-class _UpdateKernel(KernelMod):
+class _UpdateKernel(ArrayKernel):
     takes_strided_inputs = True
 
     def init(self, inputs: Specs, outputs: Specs) -> None:

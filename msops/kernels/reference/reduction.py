@@ -20,9 +20,9 @@ from msops.common.dtype import (
 )
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer.elementwise import NUMBERS, ORDERED
+from msops.infer.elementwise.promotion import divide_toward_zero
 from msops.infer.reduction import reduced_axes
-from msops.kernels.kernel_mod import KernelMod
-from msops.kernels.reference.elementwise import divide_toward_zero
+from msops.kernels.kernel_mod import ArrayKernel
 from msops.kernels.registry import register_kernel
 
 _BLOCK = 32
@@ -54,7 +54,7 @@ def blocked_sum(x: Array, axes: Sequence[int], dtype: np.dtype[Any]) -> Array:
     return x.reshape(shape)
 
 
-class _Reduction(KernelMod):
+class _Reduction(ArrayKernel):
     def resize(self, inputs: Specs, outputs: Specs) -> None:
         self.axes = reduced_axes(self.op, inputs[0].shape)
         self.count = math.prod(inputs[0].shape[axis] for axis in self.axes)
@@ -81,8 +81,7 @@ class MeanKernel(_Reduction):
         (x,), (y,) = inputs, outputs
         total = blocked_sum(x, self.axes, self.wide).reshape(y.shape).astype(self.wide)
         divide = divide_toward_zero if self.is_integer else np.true_divide
-        divide(total, self.wide.type(self.count), out=total)
-        y[...] = total
+        y[...] = divide(total, self.wide.type(self.count))
 
 
 @register_kernel("ReduceMax", "ReduceMin", backend="reference", dtypes=ORDERED)
@@ -94,6 +93,6 @@ class ExtremeKernel(_Reduction):
 
 
 @register_kernel("Argmax", backend="reference", dtypes=INDICES)
-class ArgmaxKernel(KernelMod):
+class ArgmaxKernel(ArrayKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         outputs[0][...] = widened(inputs[0]).argmax(axis=self.op.attrs["axis"])

@@ -9,13 +9,13 @@ import numpy as np
 from msops.common.dtype import int64
 from msops.common.spec import Array, Arrays, Shape, Specs
 from msops.infer.elementwise import ORDERED
-from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.kernel_mod import ArrayKernel
 from msops.kernels.reference.reduction import widened
 from msops.kernels.registry import register_kernel
 
 
 @register_kernel("Unique", backend="reference", dtypes=ORDERED)
-class UniqueKernel(KernelMod):
+class UniqueKernel(ArrayKernel):
     def output_bounds(self, inputs: Specs) -> Sequence[Shape]:
         return inputs[0].shape, inputs[0].shape
 
@@ -29,7 +29,7 @@ class UniqueKernel(KernelMod):
 
 
 @register_kernel("MaskPositions", backend="reference", dtypes={int64})
-class MaskPositionsKernel(KernelMod):
+class MaskPositionsKernel(ArrayKernel):
     def output_bounds(self, inputs: Specs) -> Sequence[Shape]:
         return ((inputs[0].size,),)
 

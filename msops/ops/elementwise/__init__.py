@@ -1,1 +1,1 @@
-"""Elementwise operators."""
+"""Elementwise operators: their records, and their front ends."""

@@ -11,15 +11,22 @@ from msops.common.dtype import DType
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
-from msops.infer.elementwise import BINARY, BOOLS, COMPARISONS, INEXACT, UNARY
+from msops.infer.elementwise import BOOLS, INEXACT
+from msops.infer.elementwise.record import Elementwise, for_each_record
 from msops.ops.arguments import Bound, documented, run
 from msops.ops.elementwise.promotion import as_operand, cast, common_dtype, converted
 from msops.ops.primitive import Primitive, prim_attr_register
 
 __all__ = ["Select", "clamp", "select", "where"]
 
-_DTYPES = UNARY | BINARY | COMPARISONS
-_OPS = {name: OpSpec(name) for name in (*_DTYPES, "Select")}
+_DTYPES: dict[str, frozenset[DType]] = {}
+_OPS: dict[str, OpSpec] = {}
+
+
+@for_each_record
+def _note(record: Elementwise) -> None:
+    _DTYPES[record.name], _OPS[record.name] = record.dtypes, OpSpec(record.name)
+
 
 UNARY_SECTIONS = """
     Inputs:
@@ -50,9 +57,9 @@ COMPARISON_SECTIONS = _PAIR_SECTIONS.format("of bools")
 def _working_dtype(name: str, dtype: DType) -> DType:
     """Logic converts to bool, and what is defined only for floats converts to float32."""
     allowed = _DTYPES[name]
-    if allowed is BOOLS:
+    if allowed == BOOLS:
         return types.bool_
-    return types.float32 if allowed is INEXACT and dtype not in INEXACT else dtype
+    return types.float32 if allowed <= INEXACT and dtype not in INEXACT else dtype
 
 
 def bind_unary(name: str, x: Any) -> Bound:

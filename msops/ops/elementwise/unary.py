@@ -9,8 +9,9 @@ from msops.ops.arguments import documented, run
 from msops.ops.elementwise.operands import UNARY_SECTIONS, Unary, bind_unary
 
 __all__ = [
-    "Abs", "Exp", "Identity", "Log", "Neg", "Sign", "Sqrt", "Square", "StopGradient", "Tanh", "abs",
-    "deepcopy", "exp", "log", "neg", "sign", "sqrt", "square", "stop_gradient", "tanh",
+    "Abs", "Cos", "Erf", "Exp", "Identity", "Log", "Neg", "Sign", "Sin", "Sqrt", "Square",
+    "StopGradient", "Tanh", "abs", "cos", "deepcopy", "erf", "exp", "log", "neg", "sign", "sin",
+    "sqrt", "square", "stop_gradient", "tanh",
 ]  # fmt: skip
 
 
@@ -144,6 +145,45 @@ class Tanh(Unary):
     """
 
 
+@documented(UNARY_SECTIONS)
+class Sin(Unary):
+    r"""Takes sines, of radians. Integers give float32.
+
+    .. math:: y_i = \sin x_i
+
+    Examples:
+        >>> import msops as ms
+        >>> print(ms.ops.Sin()(ms.Tensor([0.0])))
+        [0.]
+    """
+
+
+@documented(UNARY_SECTIONS)
+class Cos(Unary):
+    r"""Takes cosines, of radians. Integers give float32.
+
+    .. math:: y_i = \cos x_i
+
+    Examples:
+        >>> import msops as ms
+        >>> print(ms.ops.Cos()(ms.Tensor([0.0])))
+        [1.]
+    """
+
+
+@documented(UNARY_SECTIONS)
+class Erf(Unary):
+    r"""Takes the error function. Integers give float32.
+
+    .. math:: y_i = \frac{2}{\sqrt{\pi}} \int_0^{x_i} e^{-t^2} dt
+
+    Examples:
+        >>> import msops as ms
+        >>> print(ms.ops.Erf()(ms.Tensor([0.0, 20.0])))
+        [0. 1.]
+    """
+
+
 def deepcopy(input_x: Any) -> Tensor:
     """A copy, through which the gradient flows."""
     return run(bind_unary("Identity", input_x))
@@ -194,3 +234,18 @@ def log(input: Any) -> Tensor:
 def tanh(input: Any) -> Tensor:
     """The hyperbolic tangent of each element."""
     return run(bind_unary("Tanh", input))
+
+
+def sin(input: Any) -> Tensor:
+    """The sine of each element."""
+    return run(bind_unary("Sin", input))
+
+
+def cos(input: Any) -> Tensor:
+    """The cosine of each element."""
+    return run(bind_unary("Cos", input))
+
+
+def erf(input: Any) -> Tensor:
+    """The error function of each element."""
+    return run(bind_unary("Erf", input))

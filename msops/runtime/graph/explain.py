@@ -105,7 +105,9 @@ def _plans(program: Program, inputs: list[Tensor]) -> Iterator[Plan | None]:
 def _step(program: Program, node: Node, plan: Plan | None, index: int) -> Step:
     outputs = tuple(value.spec for value in node.outputs)
     if plan is None:
-        kind, backend = choose_kernel(node.op.name, program.backend.name, outputs[0].dtype)
+        kind, backend = choose_kernel(
+            node.op, [v.spec for v in node.inputs], outputs[0].dtype, program.backend.name
+        )
         return Step(node.op, outputs, backend, kind.__name__, None, "")
     prepared = plan.kernels[index]
     kernel = prepared.kernel

@@ -15,6 +15,8 @@ from msops.common.parameter import Parameter
 from msops.common.spec import UNKNOWN, Array, OpSpec, TensorSpec
 from msops.common.tree import leaves
 from msops.infer.registry import infer, value_dependent_inputs
+from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.registry import choose_kernel
 from msops.runtime.prepared import spec_of
 
 
@@ -46,6 +48,11 @@ class Node(NamedTuple):
         yield from self.inputs
         for dim in self.op.dims():
             yield from dim.sources()
+
+    def kernel(self, backend: str) -> tuple[type[KernelMod], str]:
+        """The kernel that would run it, and that kernel's back end."""
+        inputs = [value.spec for value in self.inputs]
+        return choose_kernel(self.op, inputs, self.outputs[0].spec.dtype, backend)
 
 
 @dataclass(eq=False)

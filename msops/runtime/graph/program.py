@@ -14,7 +14,6 @@ from msops.common.validator import Validator
 from msops.infer.registry import value_dependent_inputs
 from msops.kernels.backend import Backend
 from msops.kernels.kernel_mod import KernelMod
-from msops.kernels.registry import choose_kernel
 from msops.runtime.dispatch import resident
 from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.graph.passes.driver import optimize
@@ -30,7 +29,7 @@ def _valued_inputs(node: Node) -> list[Value]:
 
 
 def _is_data_dependent(node: Node, backend: Backend) -> bool:
-    kind, _ = choose_kernel(node.op.name, backend.name, node.outputs[0].spec.dtype)
+    kind, _ = node.kernel(backend.name)
     return kind.output_bounds is not KernelMod.output_bounds
 
 

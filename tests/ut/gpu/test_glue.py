@@ -6,10 +6,12 @@ import pytest
 import msops as ms
 from msops.common.dtype import ALL_DTYPES, COMPLEXES, FLOATS, accumulator, as_dtype
 from msops.common.spec import OpSpec
-from msops.infer.elementwise import BINARY, COMPARISONS, UNARY
-from msops.kernels.gpu import glue
-from msops.kernels.registry import _kernels
+from msops.infer.elementwise.record import records
+from msops.infer.registry import infer, shape_rules
+from msops.kernels.kernel_mod import ArrayKernel
+from msops.kernels.registry import choose_kernel, find_kernel
 from msops.runtime.dispatch import as_outputs, call
+from msops.runtime.prepared import input_specs
 
 pytestmark = pytest.mark.filterwarnings("error::msops.common.errors.MsopsWarning")
 
@@ -31,10 +33,11 @@ def cases(dtype):
     vector, layout = np.array([1, 2, 3]).astype(dtype.numpy), {"data_format": "NCHW"}
     norm = {**layout, "epsilon": 1e-5, "momentum": 0.1}
     decay = {"gradient_scale": 0.5, "weight_decay": 0.125, "nesterov": True}
-    for name in [*UNARY, "ReLU", "Sigmoid", "Unique", "TensorShape"]:
+    for name in ("Unique", "TensorShape"):
         yield name, {}, [np.tile(values, 2)]
-    for name in [*BINARY, *COMPARISONS]:
-        yield name, {}, [values[:, None], values]
+    for name, record in records.entries.items():
+        if len(record.inputs) <= 2 and not record.attributes:
+            yield name, {}, [values[:, None], values][: len(record.inputs)]
     for name in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"):
         yield name, {"axis": (0, 2), "keep_dims": False}, [x]
         yield name, {"axis": (0,), "keep_dims": True}, [values]
@@ -50,7 +53,6 @@ def cases(dtype):
         yield "SparseSoftmaxCrossEntropyWithLogits", {"is_grad": flip}, [some(6, 5), labels]
     yield "MatMul", {"transpose_a": False, "transpose_b": False}, [some(2, 0), some(0, 3)]
     yield "SoftmaxCrossEntropyWithLogits", {}, [some(6, 5), some(6, 5)]
-    yield "ReluGrad", {}, [values, values[::-1]]
     yield "Select", {}, [some(4, of=ms.bool_), x, some(3, 1)]
     yield "Fill", {"shape": (2, 3), "value": 3, "dtype": dtype}, []
     yield "Range", {"start": 9, "stop": 1, "step": -2, "dtype": dtype}, []
@@ -69,18 +71,29 @@ def cases(dtype):
     yield "MomentumUpdate", {**decay, "dampening": 0.5}, [x, x[::-1], state, rate, rate, step]
     adam = {**decay, "beta1": 0.9, "beta2": 0.99, "epsilon": 1e-8}
     yield "AdamUpdate", adam, [x, x[::-1], state, state * state, rate, step]
-    if dtype in FLOATS:  # In float64, 1 / 0.1 rounds to 10, yet 0.1 goes into 1 only 9 times.
-        pair = [np.array(row).astype(dtype.numpy) for row in ([1, 6e4, -1], [0.1, 0.7, 1e-3])]
-        yield from ((name, {}, pair) for name in ("FloorDiv", "FloorMod"))
     if dtype is ms.int64:
-        yield "RealDiv", {}, [np.array([2**62 + 1, -(2**62) - 3]), np.array([[3], [-7]])]
         yield "RavelIndex", {"shape": (4, 5)}, [some(6), labels]
         yield "ScatterSources", {"size": 7}, [labels.astype(np.int64)]
         yield "MaskPositions", {"shape": (3, 4)}, [some(3, 4, of=ms.bool_)]
 
 
+def runs_as_array_functions(op, arrays):
+    specs = input_specs(op, arrays)
+    kernel, _ = choose_kernel(op, specs, infer(op, specs)[0].dtype, "cuda")
+    return issubclass(kernel, ArrayKernel)
+
+
 NAMES = sorted(
-    {key[0] for key, kind in _kernels.entries.items() if kind.__module__ == glue.__name__}
+    name
+    for name, rule in shape_rules.entries.items()
+    if rule.__module__.startswith("msops.")
+    for dtypes in [records.entries[name].dtypes if name in records.entries else None]
+    if not (dtypes and dtypes.isdisjoint(COMPLEXES))
+    if any(
+        issubclass(find_kernel(name, "reference", dtype) or object, ArrayKernel)
+        and (dtypes or not find_kernel(name, "cuda", dtype))
+        for dtype in ALL_DTYPES
+    )
 )
 
 
@@ -111,6 +124,8 @@ def test_the_device_gives_numpys_results(any_cupy, name):
             try:
                 expected = outputs("reference", op, arrays)
             except TypeError:
+                continue
+            if not runs_as_array_functions(op, arrays):
                 continue
             compared += 1
             try:

@@ -1,39 +1,57 @@
-"""Broadcast arithmetic, BiasAdd and ReLU in C++."""
+"""The kernel of every elementwise operator, alone or fused, in generated C++."""
 
 from __future__ import annotations
 
-from msops.common.dtype import FLOATS
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
 from msops.common.spec import Specs
-from msops.infer.linear import channel_axis
+from msops.kernels.build.structs import Table
+from msops.kernels.cpu.elementwise.library import compiled
 from msops.kernels.cpu.kernel import CpuKernel
-from msops.kernels.cpu.loops.axes import broadcast_plan
-from msops.kernels.registry import register_kernel
+from msops.kernels.generated import GeneratedKernel, merged_axes, register_generated
 
-_BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide", "RealDiv": "divide"}
-
-
-@register_kernel(*_BINARY, backend="cpu", dtypes=FLOATS)
-class BinaryKernel(CpuKernel):
-    file = "elementwise.cpp"
-
-    def resize(self, inputs: Specs, outputs: Specs) -> None:
-        x, y = inputs
-        self.bind(_BINARY[self.op.name], broadcast_plan(outputs[0].shape, x.shape, y.shape))
+_CHUNK_BYTES = 128 << 10  # Of the largest operands, together.
+_LEAST_CHUNK = 4096  # Elements.
 
 
-@register_kernel("BiasAdd", backend="cpu", dtypes=FLOATS)
-class BiasAddKernel(CpuKernel):
-    file = "elementwise.cpp"
+@dataclass(frozen=True)
+class Broadcast:
+    function: int
+    inputs: int
+    operands: int
+    rank: int
+    size: int
+    sizes: Table
+    byte_strides: Table
+    grain: int
 
-    def resize(self, inputs: Specs, outputs: Specs) -> None:
-        x, bias = inputs
-        after = x.ndim - 1 - channel_axis(self.op, x.ndim)
-        self.bind("add", broadcast_plan(x.shape, x.shape, bias.shape + (1,) * after))
 
-
-@register_kernel("ReLU", "ReluGrad", backend="cpu", dtypes=FLOATS)
-class ReLUKernel(CpuKernel):
-    file = "elementwise.cpp"
+class ElementwiseKernel(GeneratedKernel, CpuKernel):
+    file = "broadcast.cpp"
 
     def resize(self, inputs: Specs, outputs: Specs) -> None:
-        self.bind("relu" if self.op.name == "ReLU" else "relu_grad", outputs[0].size)
+        operands, size = (*self.operands(inputs), *outputs), outputs[0].size
+        sizes, strides = merged_axes(outputs[0].shape, [x.shape for x in operands], least_rank=2)
+        item_sizes = np.array([[x.dtype.itemsize] for x in operands], np.int64)
+        moved = sum(x.dtype.itemsize for x in operands if x.size == size)
+        # A power of two, so that chunks end on whole vectors.
+        grain = max(1 << int(math.log2(_CHUNK_BYTES // moved)), _LEAST_CHUNK)
+        function = compiled(self.chain)
+        params = Broadcast(
+            function=function.address,
+            inputs=len(inputs),
+            operands=len(operands),
+            rank=len(sizes),
+            size=size,
+            sizes=np.array(sizes, np.int64),
+            byte_strides=np.array(strides, np.int64) * item_sizes,
+            grain=grain,
+        )
+        self.bind("elementwise", params)
+        self.source = function.source
+
+
+register_generated(ElementwiseKernel, "cpu")

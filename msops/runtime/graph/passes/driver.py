@@ -52,7 +52,7 @@ def fold_constants(graph: Graph, backend: Backend) -> None:
             continue
         op = node.op.with_dims(lambda dim: dim.evaluate(lambda source: constants[source].shape))
         arrays = [constants[value] for value in node.inputs]
-        results = Prepared(op, input_specs(op, arrays), backend).run(arrays)
+        results = Prepared(op, input_specs(op, arrays), backend, may_view=True).run(arrays)
         constants.update(zip(node.outputs, results, strict=True))
         graph.notes["constant operators folded"] += 1
     graph.nodes = kept

@@ -1,0 +1,107 @@
+"""What an operator declares about itself, for graph passes, transformations and bridges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from msops.common.registry import Registry
+from msops.common.spec import OpSpec, TensorSpec
+from msops.common.validator import Validator
+
+
+@dataclass(frozen=True)
+class Traits:
+    """`register_traits` describes each."""
+
+    elementwise: bool = False
+    view: bool = False
+    channels_last: Callable[..., OpSpec | None] | None = None
+    prefers_channels_last: bool = False
+    kept_axes: Callable[..., Sequence[Any]] | tuple[int, ...] = ()
+    autocast: str | None = None
+    stops_gradient: bool = False
+    complex_gradient: bool = True
+
+
+_NONE = Traits()
+_NAMES = tuple(field.name for field in fields(Traits))
+
+traits: Registry[str, Traits] = Registry("traits")
+
+
+def traits_of(name: str) -> Traits:
+    return traits.entries.get(name, _NONE)
+
+
+def register_traits(*names: str, override: bool = False, **declared: Any) -> None:
+    """Declares what graphs, transformations and bridges may assume of these operators.
+
+    Each trait is optional, and several calls may each add some. In a rule, `inputs` are
+    TensorSpecs whose unknown sizes are symbols, as in `Tensor.shape`.
+
+    Args:
+        names: The operators.
+        override: Whether a trait that was declared before may change.
+        declared: Any of the following.
+
+            - **elementwise** (bool) - Each element of the output comes from the same element of
+              the inputs, which broadcast. It runs in any layout, and keeps its inputs' sizes.
+            - **view** (bool) - In pynative mode the output shares the first input's memory.
+            - **channels_last** (rule) - `rule(op, *inputs)` returns the operator to run if axis 1
+              of each input and output of rank 3 or more is moved to the end, or None if there is
+              none. A chain of convolutions then stays channels-last through it.
+            - **prefers_channels_last** (bool) - A chain of these is worth the transposes at its
+              ends, as one of convolutions is.
+            - **kept_axes** (tuple or rule) - The axes of the first input whose sizes the first
+              output keeps. Or `rule(op, *inputs)` returns the output's leading sizes, each one of
+              the inputs' or None. It tells a graph which unknown sizes are equal.
+            - **autocast** (str) - "half" or "float32": the type of its float inputs under
+              PyTorch's autocast. Otherwise it takes what it is given.
+            - **stops_gradient** (bool) - To `grad`, its result is a constant.
+            - **complex_gradient** (bool) - False if its bprop is wrong for complex numbers, as
+              one that multiplies by a derivative is. `grad` then refuses them.
+
+    Examples:
+        >>> import msops as ms
+        >>> def in_nhwc(op, x):
+        ...     return op.derive(data_format="NHWC") if op.attrs["data_format"] == "NCHW" else None
+        >>> ms.register_traits("MyBlur", channels_last=in_nhwc, kept_axes=(0, 1, 2, 3))
+    """
+    check = Validator("register_traits")
+    for trait, value in declared.items():
+        _check_trait(check, trait, value)
+    merged = {name: replace(traits_of(name), **declared) for name in traits.checked(names)}
+    for name in () if override else names:
+        for trait, value in declared.items():
+            if getattr(traits_of(name), trait) not in (getattr(_NONE, trait), value):
+                raise ValueError(
+                    f"The trait '{trait}' of '{name}' is already registered. "
+                    "Pass override=True to replace it."
+                )
+    for name, all_traits in merged.items():
+        traits.add([name], all_traits, override=override, default=True)
+
+
+def _check_trait(check: Validator, trait: str, value: Any) -> None:
+    check.check_choice("trait", trait, _NAMES)
+    if isinstance(getattr(_NONE, trait), bool):
+        check.check_bool(trait, value)
+    elif trait == "autocast" and value is not None:
+        check.check_choice(trait, value, ("half", "float32"))
+    elif trait == "kept_axes" and not callable(value):
+        for axis in check.check_value_type(trait, value, tuple):
+            check.check_int(trait, axis, 0)
+    elif trait == "channels_last" and not (value is None or callable(value)):
+        check.fail(trait, "a function or None", repr(value), TypeError)
+
+
+def first_shape(op: OpSpec, x: TensorSpec, *others: TensorSpec) -> Sequence[Any]:
+    """The `kept_axes` of an operator whose output has its first input's shape."""
+    return x.shape
+
+
+def shape_in(attribute: str) -> Callable[..., Sequence[Any]]:
+    """The `kept_axes` of an operator whose output's shape is an attribute."""
+    return lambda op, *inputs: op.attrs[attribute]
