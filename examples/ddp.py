@@ -68,8 +68,6 @@ def main() -> None:
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     if BATCH % processes:
         parser.error(f"the number of processes must divide {BATCH}, but is {processes}")
-    # Processes that share a machine share its cores. torchrun has set PyTorch's count already.
-    os.environ.setdefault("MSOPS_NUM_THREADS", str(torch.get_num_threads()))
 
     if processes > 1:
         distributed.init_process_group("gloo")

@@ -62,7 +62,7 @@ def exact_bytes(size):
 
 
 def sanitizer_environment(name):
-    compiler = toolchain.find_compiler()
+    compiler = toolchain.get_toolchain().command
     library = toolchain.run_compiler([*compiler, f"-print-file-name=lib{name}.so"], "start").strip()
     if not os.path.isabs(library) or "__clang__" in toolchain.get_toolchain().macros:
         sys.exit(f"error: '{name}' needs g++ with lib{name}. Point CXX at one.")

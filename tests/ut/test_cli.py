@@ -183,4 +183,4 @@ def test_info_gives_the_fix_for_a_missing_compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     done = python("-m", "msops", "info", cwd=tmp_path)
     assert done.returncode == 0
-    assert "pip install 'msops[compiler]'" in done.stdout
+    assert "pip install ziglang" in done.stdout

@@ -71,7 +71,17 @@ def thread_count() -> int:
                 f"For 'msops', the 'MSOPS_NUM_THREADS' must be a positive int, but got {given!r}."
             )
         return min(int(given), MOST_THREADS)
+    if limit := _openmp_threads():
+        return min(limit, MOST_THREADS)
     return math.ceil(min(len(allowed_cores()), cpu_quota(), MOST_THREADS))
+
+
+def _openmp_threads() -> int:
+    """The outermost level of OMP_NUM_THREADS, or 0. Like OpenMP, this passes over a bad value."""
+    try:
+        return max(int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]), 0)
+    except ValueError:
+        return 0
 
 
 def cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:

@@ -17,12 +17,10 @@ from msops.kernels import memory
 from msops.kernels.build.sources import Source, macro_text
 from msops.kernels.build.structs import Layout, describing_text, layout_size
 from msops.kernels.cpu import cores
-from msops.kernels.cpu.toolchain import INCLUDE_FOLDER, KERNEL_FLAGS, get_toolchain
+from msops.kernels.cpu.toolchain import INCLUDE_FOLDER, KERNEL_FLAGS, RUNTIME_SOURCE, get_toolchain
 
 # (inputs, workspace, outputs, cores) -> status
 Launcher: TypeAlias = Callable[[Arrays, Array, Arrays, bytes | None], int]
-
-_RUNTIME_SOURCE = Path(__file__).with_name("runtime") / "launcher.cpp"
 
 # The stable part of Python's C interface that the launcher calls, in the order of its `Python`.
 # It is handed over at run time, so that no Python headers are needed.
@@ -140,8 +138,7 @@ def _runtime() -> Any:
             "does not know. Set MSOPS_BACKEND=reference."
         )
     threads = cores.thread_count()
-    binary = get_toolchain().build(_RUNTIME_SOURCE, {"MOST_THREADS": cores.MOST_THREADS})
-    runtime = _load(binary, _RUNTIME_SOURCE)
+    runtime = _load(get_toolchain().build_runtime(), RUNTIME_SOURCE)
     table = [
         *(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS),
         *map(id, (None, np.ndarray, TypeError)),

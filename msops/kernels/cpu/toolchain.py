@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import importlib.util
 import os
 import re
@@ -12,7 +13,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from msops.common.errors import BackendError, CompileError
 from msops.common.validator import Validator
 from msops.kernels.build import cache
 from msops.kernels.build.sources import Source, macro_flags
+from msops.kernels.cpu.cores import MOST_THREADS
 
 INCLUDE_FOLDER = Path(__file__).with_name("include")
+RUNTIME_SOURCE = Path(__file__).with_name("runtime") / "launcher.cpp"
 
 # No fast-math, and a multiply fuses with an add only where the source says `fma`.
 KERNEL_FLAGS = (
@@ -29,6 +32,8 @@ KERNEL_FLAGS = (
     "-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=off", "-Wno-psabi",
     "-Werror=return-type",
 )  # fmt: skip
+
+_ADVICE = "Install g++ or clang++, point CXX at one, or run: pip install ziglang"
 
 TARGETS = ("native", "avx512", "avx2", "portable", "wide")
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
@@ -114,9 +119,17 @@ class Toolchain:
                 includes += ["-include", str(header)]
             command = [*self.command, *options, *includes, os.path.abspath(source)]
             run_compiler([*command, "-o", str(output)], f"compile {source}")
+            if not output.is_file():
+                raise CompileError(f"{self.command[0]} wrote nothing when it compiled {source}.")
 
         identity = [*self.command[1:], repr(sorted(self.macros.items())), *options]
         return cache.fetch(source.stem + suffix, (*identity, prelude, *texts), compile_to)
+
+    def build_runtime(self) -> Path:
+        """The launcher and the thread pool. Building them also shows that the compiler works."""
+        # Other keys leave out the compiler's path, and one's success must not vouch for another.
+        compiler = hashlib.sha256(os.fsencode(self.command[0])).hexdigest()[:16]
+        return self.build(RUNTIME_SOURCE, {"MOST_THREADS": MOST_THREADS, "COMPILER": compiler})
 
 
 def run_compiler(command: Sequence[str], purpose: str) -> str:
@@ -153,25 +166,29 @@ def run_compiler(command: Sequence[str], purpose: str) -> str:
     return output
 
 
-def find_compiler() -> tuple[str, ...]:
-    """`CXX` if it is set, or else the system's compiler, or else the one from PyPI."""
-    advice = "Install g++ or clang++, point CXX at one, or run: pip install 'msops[compiler]'"
+def find_compiler(broken: Collection[tuple[str, ...]] = ()) -> tuple[str, ...]:
+    """`CXX` if it is set, or else the first of the system's and PyPI's that is not `broken`."""
     if os.name != "posix":
         raise BackendError("The 'cpu' back end needs Linux or macOS. On Windows, use WSL.")
-    if chosen := os.environ.get("CXX", "").strip():
+    if chosen := _chosen_compiler():
         words = [chosen]
         if not shutil.which(chosen):  # Not a path with spaces, so perhaps "ccache g++".
             with contextlib.suppress(ValueError):
                 words = shlex.split(chosen)
         if program := shutil.which(words[0]):
             return (os.path.abspath(program), *words[1:])
-        raise BackendError(f"The C++ compiler in CXX, {chosen!r}, was not found. {advice}")
+        raise BackendError(f"The C++ compiler in CXX, {chosen!r}, was not found. {_ADVICE}")
     for name in ("c++", "g++", "clang++"):
-        if program := shutil.which(name):
+        if (program := shutil.which(name)) and (os.path.abspath(program),) not in broken:
             return (os.path.abspath(program),)
-    if importlib.util.find_spec("ziglang"):
-        return (sys.executable, "-m", "ziglang", "c++")
-    raise BackendError(f"No C++ compiler was found. {advice}")
+    zig = (sys.executable, "-m", "ziglang", "c++")
+    if zig not in broken and importlib.util.find_spec("ziglang"):
+        return zig
+    raise BackendError(f"No {'working ' if broken else ''}C++ compiler was found. {_ADVICE}")
+
+
+def _chosen_compiler() -> str:
+    return os.environ.get("CXX", "").strip()
 
 
 def make_toolchain(command: Sequence[str], target: str, extra: Sequence[str] = ()) -> Toolchain:
@@ -208,12 +225,33 @@ def _probe(command: Sequence[str], target: str, flags: Sequence[str]) -> Toolcha
 @functools.cache
 def get_toolchain() -> Toolchain:
     """This process's toolchain, from `CXX`, `MSOPS_CPU_TARGET` and `MSOPS_CXXFLAGS`."""
-    command = find_compiler()
     target = os.environ.get("MSOPS_CPU_TARGET") or "native"
     target = Validator("msops").check_choice("MSOPS_CPU_TARGET", target, TARGETS)
-    if target in _FEATURES and not make_toolchain(command, "native").has(target):
+    native = (
+        make_toolchain(find_compiler(), "native") if _chosen_compiler() else _first_that_works()
+    )
+    if target in _FEATURES and not native.has(target):
         raise BackendError(
             f"MSOPS_CPU_TARGET is {target!r}, but this processor lacks those instructions. "
             "Unset it, or use 'wide' to run 64-byte vectors on any processor."
         )
-    return make_toolchain(command, target, shlex.split(os.environ.get("MSOPS_CXXFLAGS", "")))
+    extra = shlex.split(os.environ.get("MSOPS_CXXFLAGS", ""))
+    return make_toolchain(native.command, target, extra) if extra or target != "native" else native
+
+
+def _first_that_works() -> Toolchain:
+    """Tried without the user's flags, so that a slip in those is not taken for a bad compiler."""
+    faults: dict[tuple[str, ...], str] = {}
+    while True:
+        try:
+            command = find_compiler(faults)
+        except BackendError as error:
+            raise BackendError("\n".join([str(error), *faults.values()])) from None
+        try:
+            toolchain = make_toolchain(command, "native")
+            toolchain.build_runtime()
+        except CompileError as error:
+            said = [line for line in str(error).splitlines() if line][:2]
+            faults[command] = f"{shlex.join(command)}: {' '.join(said)}"
+        else:
+            return toolchain

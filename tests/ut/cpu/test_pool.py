@@ -141,6 +141,7 @@ def test_bits_count_the_cores_that_the_process_may_use():
             assert visit(20, 200) == ({{0}}, {{{ALLOWED[-1]}}})
         """,
         MSOPS_NUM_THREADS=None,
+        OMP_NUM_THREADS=None,
     )
 
 

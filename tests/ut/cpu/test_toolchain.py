@@ -14,7 +14,7 @@ import pytest
 from msops.common.dtype import float32
 from msops.common.errors import BackendError, CompileError
 from msops.common.spec import OpSpec, TensorSpec
-from msops.kernels.cpu import toolchain
+from msops.kernels.cpu import cores, toolchain
 from msops.kernels.cpu.kernel import CpuKernel
 from tests.ut.cpu.probe import finish, run, start, visit
 
@@ -122,7 +122,7 @@ def test_without_a_system_compiler_ziglang_is_used_or_named(tmp_path, monkeypatc
     monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(BackendError, match=r"msops\[compiler\]"):
+    with pytest.raises(BackendError, match="pip install ziglang"):
         toolchain.find_compiler()
     found = importlib.machinery.ModuleSpec("ziglang", None)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: found)
@@ -151,8 +151,78 @@ def test_a_compiler_that_fails_is_an_error_with_its_output(tmp_path):
     assert "CompileError" in output and "out of cheese" in output and "status 3" in output
 
 
+BROKEN = {
+    "fails": "echo no developer tools >&2; exit 1",
+    "does nothing": "exit 0",
+    "cannot link": 'case "$*" in *-dM*) exec {real} "$@";; esac; echo no linker >&2; exit 1',
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_a_compiler_that_cannot_compile_gives_way(tmp_path, monkeypatch, fault):
+    real = shlex.join(toolchain.get_toolchain().command)
+    script(tmp_path / "c++", BROKEN[fault].format(real=real))
+    (tmp_path / "g++").write_bytes(b"\x7fELF of another machine")
+    (tmp_path / "g++").chmod(0o700)
+    working = script(tmp_path / "clang++", f'exec {real} "$@"')
+    monkeypatch.setenv("CXX", "")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert toolchain.get_toolchain.__wrapped__().command == (str(working),)
+
+
+def test_when_none_can_compile_one_warning_says_why(tmp_path):
+    for name in ("c++", "g++", "clang++"):
+        script(tmp_path / name, BROKEN["fails"])
+    output = run(
+        """
+        import sys
+        sys.modules["ziglang"] = None
+        for size in (2, 4):
+            print(ms.ops.max_pool2d(np.ones((1, 1, 4, 4), np.float32), size).shape)
+        """,
+        CXX=None,
+        PATH=tmp_path,
+    )
+    assert output.count("MsopsWarning") == 1 and output.count("no developer tools") == 3
+    assert output.endswith("(1, 1, 2, 2)\n(1, 1, 1, 1)\n")
+
+
+def test_a_known_compiler_is_started_once_and_bad_flags_are_an_error(tmp_path, monkeypatch):
+    real, log = shlex.join(toolchain.get_toolchain().command), tmp_path / "log"
+    script(tmp_path / "c++", f"echo >> '{log}'; exec {real} \"$@\"")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    for name in ("CXX", "MSOPS_CXXFLAGS", "MSOPS_CPU_TARGET"):
+        monkeypatch.delenv(name, raising=False)
+    toolchain.get_toolchain.__wrapped__()
+    log.unlink()
+    toolchain.get_toolchain.__wrapped__()
+    assert log.read_text() == "\n"
+    monkeypatch.setenv("MSOPS_CXXFLAGS", "--no-such-flag")
+    with pytest.raises(CompileError, match="no-such-flag"):
+        toolchain.get_toolchain.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("openmp", "own", "threads"),
+    [("1", "", 1), ("7", "", 7), (" 7, 2", "", 7), ("7", "5", 5), ("9999", "", cores.MOST_THREADS)],
+)
+def test_omp_num_threads_stands_in_for_msops_num_threads(monkeypatch, openmp, own, threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    monkeypatch.setenv("MSOPS_NUM_THREADS", own)
+    assert cores.thread_count.__wrapped__() == threads
+
+
+@pytest.mark.parametrize("junk", ["", "0", "-3", "auto", "1.5", ",2"])
+def test_a_bad_omp_num_threads_is_passed_over(monkeypatch, junk):
+    monkeypatch.setattr(cores, "allowed_cores", lambda: range(6))
+    monkeypatch.setattr(cores, "cpu_quota", lambda: 8)
+    monkeypatch.delenv("MSOPS_NUM_THREADS", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", junk)
+    assert cores.thread_count.__wrapped__() == 6
+
+
 def test_ctrl_c_during_a_compile_ends_the_compiler(tmp_path):
-    real, started = shlex.join(toolchain.find_compiler()), tmp_path / "pid"
+    real, started = shlex.join(toolchain.get_toolchain().command), tmp_path / "pid"
     stalling = script(
         tmp_path / "c++",
         f'case "$*" in *-dM*) exec {real} "$@";; esac\n'
