@@ -23,7 +23,7 @@ PYTEST := $(BIN)/python -m pytest
 
 .venv-mindspore/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-mindspore
-	.venv-mindspore/bin/pip install --quiet --editable '.[mindspore]' pytest
+	.venv-mindspore/bin/pip install --quiet --editable '.[mindspore,compiler]' pytest
 	touch $@
 
 demo: .venv-demo/ready

@@ -11,10 +11,17 @@ from typing import Any
 import numpy as np
 
 from msops.bridges.mindspore.computation import Job
+from msops.common.errors import BackendError
 from msops.common.spec import Array, TensorSpec
 from msops.kernels.cpu.toolchain import KERNEL_FLAGS, get_toolchain
 
+_MOST_AXES = 64
 _MESSAGE_BYTES = 4096
+DEFINES = {"MOST_AXES": _MOST_AXES, "MESSAGE_BYTES": _MESSAGE_BYTES}
+
+# MindSpore's C++ library, with its `operator new` and its function that throws std::runtime_error.
+_CPP_LIBRARY = "libstdc++.so.6"
+_CPP_FUNCTIONS = ("_Znwm", "_ZSt21__throw_runtime_errorPKc")
 
 # A compiled graph may call any of these at any time, so none is ever dropped.
 _jobs: list[Job] = []
@@ -25,7 +32,7 @@ class _Reply(ctypes.Structure):
     _fields_ = (
         ("is_done", ctypes.c_int32),
         ("rank", ctypes.c_int32),
-        ("shape", ctypes.c_int64 * 64),
+        ("shape", ctypes.c_int64 * _MOST_AXES),
         ("message", ctypes.c_char * _MESSAGE_BYTES),
     )
 
@@ -82,7 +89,12 @@ _callback = ctypes.CFUNCTYPE(
 @functools.cache
 def entry_point() -> str:
     """The shim, compiled and connected, in the form that `ops.Custom` takes."""
+    try:
+        cpp = ctypes.CDLL(_CPP_LIBRARY)
+    except OSError as error:
+        raise BackendError(f"The MindSpore bridge needs Linux and its libstdc++: {error}") from None
     flags = [flag for flag in KERNEL_FLAGS if flag != "-fno-exceptions"]
-    path = get_toolchain().build(Path(__file__).with_suffix(".cpp"), flags=flags)
-    ctypes.CDLL(str(path)).msops_connect(_callback)
+    source = Path(__file__).with_suffix(".cpp")
+    path = get_toolchain().build(source, DEFINES, [*flags, "-funwind-tables"])
+    ctypes.CDLL(str(path)).msops_connect(_callback, *(cpp[name] for name in _CPP_FUNCTIONS))
     return f"{path}:Msops"
