@@ -49,9 +49,15 @@ def packaged_digits() -> tuple[Digits, Digits]:
 
 
 def idx_digits(folder: Path) -> tuple[Digits, Digits]:
-    """The training and test sets from the four standard IDX files, gzipped or not."""
+    """The training and test sets from the four standard IDX files, gzipped or not.
+
+    They may also lie where torchvision puts them, in `raw` or `MNIST/raw`.
+    """
+    folder = folder.expanduser()
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder.")
+    places = (folder, folder / "raw", folder / "MNIST" / "raw")
+    folder = next((place for place in places if any(place.glob("*idx[13]-ubyte*"))), folder)
     return _idx_set(folder, "train"), _idx_set(folder, "t10k")
 
 
@@ -74,9 +80,19 @@ def _idx_set(folder: Path, name: str) -> Digits:
 def _find(folder: Path, stem: str, rank: int) -> Path:
     names = [f"{stem}{joint}idx{rank}-ubyte{suffix}" for joint in "-." for suffix in ("", ".gz")]
     for name in names:
-        if (folder / name).is_file():
-            return folder / name
+        for file in (folder / name, folder / name / name):  # Unzipping may make a folder for each.
+            if file.is_file():
+                return file
     raise DataError(f"{folder} has neither {names[0]} nor {names[1]}.")
+
+
+def read_lines(file: Path) -> list[str]:
+    """The lines of a UTF-8 file that are not blank, without the spaces around them."""
+    try:
+        text = file.expanduser().read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise DataError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from None
+    return [line.strip() for line in text.split("\n") if line.strip()]
 
 
 def read_idx(file: Path, rank: int) -> np.ndarray:

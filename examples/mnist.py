@@ -94,7 +94,12 @@ def best_backend() -> str:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.mnist", description=__doc__)
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a folder of the four IDX files")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="holds the four IDX files, or torchvision's MNIST/raw",
+    )
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", choices=("cpu", "cuda", "cuda-sim", "reference"))

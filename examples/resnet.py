@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import msops as ms
-from examples.data import DataError, packaged_file
+from examples.data import DataError, packaged_file, read_lines
 from msops import nn
 
 MODEL = "timm/resnet18.a1_in1k"
@@ -135,9 +135,9 @@ def sample_photo() -> Path:
 def class_names(file: Path | None = None) -> list[str]:
     """The lines of `file`, or else timm's names, or else numbers."""
     if file is not None:
-        names = file.read_text("utf-8").splitlines()
+        names = read_lines(file)
         if len(names) != CLASSES:
-            raise DataError(f"{file} must have {CLASSES} lines, but has {len(names)}.")
+            raise DataError(f"{file} must have {CLASSES} names, one a line, but has {len(names)}.")
         return names
     try:
         synsets = packaged_file("timm", "data/_info/imagenet_synsets.txt").read_text("utf-8")

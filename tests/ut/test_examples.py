@@ -52,6 +52,42 @@ def test_idx_files_gzipped_or_not(folder, capsys):
     assert "Accuracy on 2 digits" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("place", ["raw", "MNIST/raw", "{name}"])
+def test_idx_files_where_downloads_put_them(folder, place):
+    for file in list(folder.iterdir()):
+        target = folder / "data" / place.format(name=file.name)
+        target.mkdir(parents=True, exist_ok=True)
+        file.rename(target / file.name)
+    seen, unseen = data.idx_digits(folder / "data")
+    assert (seen.labels.tolist(), unseen.labels.tolist()) == ([0, 1, 2, 3, 4, 5], [0, 1])
+
+
+NAMES = [f"pâté {index}, on toast" for index in range(1000)]
+
+
+@pytest.mark.parametrize(
+    ("start", "between", "end"),
+    [("", "\n", "\n\n"), ("\ufeff", "\r\n", "\r\n \r\n"), ("\n", " \r\r\n", ""), ("", "\r", "")],
+)
+def test_labels_as_editors_save_them(tmp_path, start, between, end):
+    (tmp_path / "labels.txt").write_bytes((start + between.join(NAMES) + end).encode())
+    assert resnet.class_names(tmp_path / "labels.txt") == NAMES
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding", "cause"),
+    [
+        (["", *NAMES[1:]], "utf-8", "has 999"),
+        (["background", *NAMES], "utf-8", "has 1001"),
+        (NAMES, "utf-16", "not UTF-8"),
+    ],
+)
+def test_labels_that_could_be_misread_are_refused(tmp_path, names, encoding, cause):
+    (tmp_path / "labels.txt").write_text("\n".join(names), encoding)
+    with pytest.raises(data.DataError, match=f"labels.txt .*{cause}"):
+        resnet.class_names(tmp_path / "labels.txt")
+
+
 @pytest.mark.parametrize(
     ("name", "damage", "cause"),
     [
