@@ -26,7 +26,8 @@ __all__ = ["CudaBackend", "SimulatorBackend", "gpu_available"]
 _WAYS_OUT = (
     "Use device_target='CPU'; or run the CUDA kernels in the simulator, with "
     "ms.use_backend('cuda-sim') or MSOPS_BACKEND=cuda-sim; or, on a machine with an NVIDIA GPU "
-    "and its driver, run pip install 'msops[cuda13]' (or 'msops[cuda12]')."
+    "and its driver, run pip install 'cupy-cuda13x[ctk]' 'cuda-toolkit[crt]==13.*' (for CUDA 12, "
+    "'cupy-cuda12x[ctk]' 'cuda-toolkit[nvcc]==12.*')."
 )
 _NOTHING = contextlib.nullcontext()
 

@@ -37,7 +37,10 @@ class Program(NamedTuple):
 @functools.cache
 def _library() -> tuple[Any, str]:
     """NVRTC and the folder of CUDA's headers."""
-    advice = "Run: pip install 'msops[nvrtc]', or 'msops[cuda12]' or 'msops[cuda13]' with a GPU."
+    advice = (
+        "Run: pip install 'cuda-toolkit[nvrtc,cudart,crt]==13.0.*' cuda-pathfinder (for CUDA 12, "
+        "'cuda-toolkit[nvrtc,cudart,nvcc]==12.*')."
+    )
     try:
         from cuda import pathfinder
 
