@@ -32,6 +32,8 @@ demo: .venv-demo/ready
 lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	find msops tests benchmarks examples \( -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \) \
+	  -exec $(BIN)/clang-format --dry-run --Werror {} +
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
