@@ -50,8 +50,8 @@ extern "C" void msops_sim_entry(void* const* values) {{ msops_sim::call(&{0}, va
 """
 
 
-def build_kernel(path: Path, expression: str, setup: Setup) -> Path:
-    """One instantiation's library in the disk cache."""
+def host_text(path: Path, expression: str, setup: Setup) -> str:
+    """One instantiation as C++ for the host's compiler."""
     source = program_text(path, expression, setup, HEADERS)
     source = _DYNAMIC_SHARED.sub(
         lambda match: (
@@ -62,7 +62,12 @@ def build_kernel(path: Path, expression: str, setup: Setup) -> Path:
     )
     source = _LAUNCH_BOUNDS.sub(r"\2{ msops_sim::launch_bounds\1;", source)
     prelude = read_source(HEADERS[0] / "language.h", HEADERS).text
-    text = prelude + source + _ENTRY.format(expression)
+    return prelude + source + _ENTRY.format(expression)
+
+
+def build_kernel(path: Path, expression: str, setup: Setup) -> Path:
+    """One instantiation's library in the disk cache."""
+    text = host_text(path, expression, setup)
     toolchain = get_toolchain()
     compiler = toolchain.command
     flags = _KERNEL_FLAGS + (() if "__clang__" in toolchain.macros else _GCC_FLAGS)
