@@ -24,6 +24,8 @@ ROOT = Path(__file__).parents[1]
 SUITES = (
     "tests/st/test_pooling_properties.py",
     "tests/st/test_convolution_properties.py",
+    "tests/st/test_native_movement.py",
+    "tests/st/test_native_reductions.py",
     "tests/ut/cpu/test_glue.py",
     "tests/ut/cpu/test_pooling*.py",
     "tests/ut/cpu/test_convolution*.py",

@@ -14,6 +14,7 @@ from msops.common.validator import Validator
 from msops.infer.channels_last import moved_axis, to_last
 from msops.infer.elementwise import NUMBERS, ORDERED
 from msops.infer.layout import broadcasts_to, with_moved_shape
+from msops.infer.linear import channel_axis
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 REDUCTIONS = {
@@ -25,7 +26,9 @@ REDUCTIONS = {
 
 
 def reduced_axes(op: OpSpec, shape: Shape) -> tuple[int, ...]:
-    """The axes of the input that any of these operators reduces, in rising order."""
+    """The axes of the input that any of these or BiasAddGrad reduces, in rising order."""
+    if op.name == "BiasAddGrad":
+        return tuple(axis for axis in range(len(shape)) if axis != channel_axis(op, len(shape)))
     if op.name == "SumToShape":
         target = (1,) * (len(shape) - len(op.attrs["shape"])) + op.attrs["shape"]
         return tuple(axis for axis, size in enumerate(shape) if size != target[axis])

@@ -34,6 +34,10 @@ struct Total {
       halves[1] += high_half(wide);
     }
   }
+  MSOPS_INLINE Vec<Acc<T>> rounded() const {
+    if constexpr (kVectors == 1) return halves[0];
+    else return convert<float>(concat(halves[0], halves[1]));
+  }
   double lane(int i) const { return halves[i / kLanes<double>][i % kLanes<double>]; }
   double sum() const {
     return reduce_add(kVectors == 1 ? halves[0] : halves[0] + halves[kVectors - 1]);
@@ -111,10 +115,15 @@ void sum_columns(const Plan& plan, int64_t begin, int64_t end, int64_t output, i
   }
 }
 
-// term(at, own, terms) sets `Terms` vectors. `at` is a Cursor into arrays shaped like the input,
-// and `own` into those shaped like the output. finish(output, totals) gets each output's sums.
-template <class T, int Terms, class Term, class Finish>
-void sum(const Plan& plan, double* scratch, Term term, Finish finish) {
+// One part of the sums of `width` neighbouring outputs: the elements [begin, end) of the summed
+// axes, counted from the offset `base`. Along rows the width is 1.
+struct Task {
+  int64_t part, begin, end, output, base, width;
+};
+
+// Calls run(task) on the thread pool, for each part of each output.
+template <class Run>
+MSOPS_INLINE void for_each_task(const Plan& plan, Run run) {
   const int64_t outputs = plan.kept.size, count = plan.summed.size;
   const int64_t width = plan.along_rows ? 1 : min(plan.kept.last(), kTile);
   const int64_t per_part = ceil_div(count, plan.parts);
@@ -122,24 +131,34 @@ void sum(const Plan& plan, double* scratch, Term term, Finish finish) {
   const int64_t groups = ceil_div(outputs, grain);
   parallel_for(plan.parts * groups, [&](int64_t chunk, int) {
     const int64_t part = chunk / groups, first = chunk % groups * grain;
-    const int64_t begin = part * per_part, end = min(begin + per_part, count);
-    const auto emit = [&](int64_t output, const double* totals) {
+    const int64_t begin = min(part * per_part, count), end = min(begin + per_part, count);
+    const int64_t step = plan.kept_strides[plan.kept.rank - 1];
+    const auto run_outputs = [&](auto& position, int64_t output, int64_t length) {
+      const int64_t base = position.offset(plan.kept_strides);
+      for (int64_t i = 0; i < length; i += width) {
+        run(Task{part, begin, end, output + i, base + i * step, min(width, length - i)});
+      }
+    };
+    axes::for_each_run(plan.kept, first, min(first + grain, outputs), run_outputs);
+  });
+}
+
+// term(at, own, terms) sets `Terms` vectors. `at` is a Cursor into arrays shaped like the input,
+// and `own` into those shaped like the output. finish(output, totals) gets each output's sums.
+template <class T, int Terms, class Term, class Finish>
+void sum(const Plan& plan, double* scratch, Term term, Finish finish) {
+  const int64_t outputs = plan.kept.size;
+  for_each_task(plan, [&](const Task& task) {
+    const auto emit = [&, part = task.part](int64_t output, const double* totals) {
       if (plan.parts == 1) return finish(output, totals);
       for (int t = 0; t < Terms; ++t) scratch[(part * outputs + output) * Terms + t] = totals[t];
     };
-    const int64_t step = plan.kept_strides[plan.kept.rank - 1];
-    const auto sum_run = [&](auto& position, int64_t output, int64_t run) {
-      const int64_t base = position.offset(plan.kept_strides);
-      for (int64_t i = 0; i < run; i += width) {
-        if (plan.along_rows) {
-          sum_row<T, Terms>(plan, begin, end, output + i, base + i * step, term, emit);
-        } else {
-          sum_columns<T, Terms>(plan, begin, end, output + i, base + i, min(width, run - i), term,
-                                emit);
-        }
-      }
-    };
-    axes::for_each_run(plan.kept, first, min(first + grain, outputs), sum_run);
+    if (plan.along_rows) {
+      sum_row<T, Terms>(plan, task.begin, task.end, task.output, task.base, term, emit);
+    } else {
+      sum_columns<T, Terms>(plan, task.begin, task.end, task.output, task.base, task.width, term,
+                            emit);
+    }
   });
   if (plan.parts == 1) return;
   for (int64_t i = outputs * Terms; i < plan.parts * outputs * Terms; i += outputs * Terms) {

@@ -3,32 +3,65 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
 from msops.common import dtype as types
 from msops.common.dtype import ALL_DTYPES, COMPLEXES, HALVES, INTEGERS
 from msops.common.spec import Arrays, Specs, TensorSpec
 from msops.infer.elementwise import NUMBERS
 from msops.infer.gather import GATHER, fail_index, gather_extents
-from msops.kernels.cpu.kernel import CpuKernel, c_type
-from msops.kernels.cpu.loops.axes import c_shape, dense_strides, table
+from msops.kernels.cpu.kernel import CpuKernel, Table, c_type
+from msops.kernels.cpu.loops.axes import CShape, c_shape, dense_strides, table
 from msops.kernels.registry import register_kernel
 
 
+@dataclass(frozen=True)
+class Indices:
+    count: int
+    is_wide: bool
+    axis_size: int
+
+
+@dataclass(frozen=True)
+class Slices:
+    indices: Indices
+    picked: CShape
+    inner: int
+    item_size: int
+
+
+@dataclass(frozen=True)
+class Elements:
+    indices: Indices
+    picked: CShape
+    strides: Table
+    axis_stride: int
+    slab: int
+    source_size: int
+    item_size: int
+
+
 class _IndexedKernel(CpuKernel):
-    def geometry(self, source: TensorSpec, indices: TensorSpec) -> tuple[Any, ...]:
-        """A gather::Slices or a gather::Elements."""
+    structs = (Slices, Elements)
+
+    def geometry(self, source: TensorSpec, indices: TensorSpec) -> Slices | Elements:
         axis = self.op.attrs["axis" if self.op.name in GATHER else "dim"]
         self.axis_size = source.shape[axis]
-        checked = (indices.size, indices.dtype is types.int64, self.axis_size)
+        checked = Indices(indices.size, indices.dtype is types.int64, self.axis_size)
         if self.op.name in GATHER:
             batch, outer, _, picks, inner = gather_extents(self.op, source.shape, indices.shape)
-            return checked, c_shape((batch, outer, picks)), inner, source.dtype.itemsize
+            return Slices(checked, c_shape((batch, outer, picks)), inner, source.dtype.itemsize)
         strides = table(dense_strides(source.shape))
         axis_stride, strides[axis] = strides[axis], 0
-        slab = math.prod(indices.shape[axis:])
-        sizes = (slab, source.size, source.dtype.itemsize)
-        return checked, c_shape(indices.shape), strides, axis_stride, sizes
+        return Elements(
+            indices=checked,
+            picked=c_shape(indices.shape),
+            strides=strides,
+            axis_stride=axis_stride,
+            slab=math.prod(indices.shape[axis:]),
+            source_size=source.size,
+            item_size=source.dtype.itemsize,
+        )
 
     def error(self, status: int, inputs: Arrays) -> Exception:
         indices, size = inputs[1].ravel().astype("int64"), self.axis_size

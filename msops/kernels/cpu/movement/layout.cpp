@@ -5,18 +5,18 @@
 
 using namespace msops;
 
-struct Strided {
+struct Copied {
   axes::Shape shape;
   const int64_t* strides;
-  int64_t item_size;
+  int64_t offset, item_size;
 };
 
-MSOPS_KERNEL(copy, const Strided& p, const Buffers& buffers) {
+MSOPS_KERNEL(copy, const Copied& p, const Buffers& buffers) {
   return axes::with_item(p.item_size, [&](auto item) {
     using T = decltype(item);
     const int64_t step = p.strides[p.shape.rank - 1];
     axes::parallel_runs(p.shape, sizeof(T), [&](auto& position, int64_t flat, int64_t count) {
-      const T* x = buffers.input<T>(0) + position.offset(p.strides);
+      const T* x = buffers.input<T>(0) + (p.offset + position.offset(p.strides));
       T* y = buffers.output<T>(0) + flat;
       if (step == 1) return axes::copy(y, x, count);
       if (step == 0) return axes::fill(y, *x, count);
@@ -29,7 +29,7 @@ MSOPS_KERNEL(copy, const Strided& p, const Buffers& buffers) {
 struct Transposed {
   axes::Shape stack;
   const int64_t *source_strides, *target_strides;
-  int64_t rows, columns, column_stride, row_stride, item_size;
+  int64_t rows, columns, column_stride, row_stride, offset, item_size;
 };
 
 template <class T>
@@ -82,7 +82,7 @@ static int transpose_stack(const Transposed& p, const Buffers& buffers) {
     for (; tile < end; ++tile) {
       const axes::Position matrix(p.stack, tile / tiles);
       const int64_t i = tile % tiles / across * height, j = tile % across * width;
-      const T* x = buffers.input<T>(0) + matrix.offset(p.source_strides);
+      const T* x = buffers.input<T>(0) + (p.offset + matrix.offset(p.source_strides));
       T* y = buffers.output<T>(0) + matrix.offset(p.target_strides);
       transpose_tile(x + j * p.column_stride + i, y + i * p.row_stride + j, min(height, p.rows - i),
                      min(width, p.columns - j), p.column_stride, p.row_stride);

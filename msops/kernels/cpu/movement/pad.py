@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from msops.common.dtype import ALL_DTYPES
 from msops.common.spec import Specs
 from msops.infer.pad import pad_value
-from msops.kernels.cpu.kernel import CpuKernel
-from msops.kernels.cpu.loops.axes import c_shape, dense_strides, table
+from msops.kernels.cpu.kernel import CpuKernel, Table
+from msops.kernels.cpu.loops.axes import CShape, c_shape, dense_strides, table
 from msops.kernels.registry import register_kernel
+
+
+@dataclass(frozen=True)
+class Params:
+    output: CShape
+    before: Table
+    sizes: Table
+    strides: Table
+    item_size: int
+    value: bytes
 
 
 @register_kernel("Pad", backend="cpu", dtypes=ALL_DTYPES)
@@ -26,5 +38,12 @@ class PadKernel(CpuKernel):
             else:
                 axes.append((before, size, before + size + after))
         starts, sizes, padded = zip(*axes or [(0, 1, 1)], strict=True)
-        source = (table(starts), table(sizes), table(dense_strides(sizes)))
-        self.bind("pad", (c_shape(padded), source, len(self.value), self.value.ljust(16, b"\0")))
+        params = Params(
+            output=c_shape(padded),
+            before=table(starts),
+            sizes=table(sizes),
+            strides=table(dense_strides(sizes)),
+            item_size=len(self.value),
+            value=self.value.ljust(16, b"\0"),
+        )
+        self.bind("pad", params)

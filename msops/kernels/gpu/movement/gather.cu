@@ -6,7 +6,7 @@
 
 using namespace msops;
 
-constexpr int kMostAxes = 40, kSortTile = 512;  // As in gather.py.
+constexpr int kMostAxes = MOST_AXES, kSortTile = SORT_TILE;
 
 template <class Index> struct Extents {
   Divider<Index> inner, rows, outer;  // Of the array that is written.

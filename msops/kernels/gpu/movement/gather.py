@@ -5,8 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-
-import numpy as np
+from dataclasses import dataclass
 
 from msops.common.dtype import (
     ALL_DTYPES,
@@ -21,35 +20,70 @@ from msops.common.dtype import (
 from msops.common.spec import Array, Arrays, OpSpec, Shape, Specs
 from msops.infer.elementwise import NUMBERS
 from msops.infer.gather import GatherExtents, fail_index, gather_extents
-from msops.kernels.gpu.arguments import UNIT_SIZES, bytes_type, divider, index_type, record
+from msops.kernels.gpu.arguments import UNIT_SIZES, Divider, bytes_type, index_type
 from msops.kernels.gpu.kernel import CudaKernel, FirstError, Instantiation
 from msops.kernels.memory import align
 from msops.kernels.registry import register_kernel
+from msops.kernels.strides import dense_strides
 
 _MOST_AXES = 40  # Axes of size 1 are left out, so no tensor has more.
 _SORT_TILE = 512
 _INDICES = (int32, int64)
+_CONSTANTS = {"MOST_AXES": _MOST_AXES, "SORT_TILE": _SORT_TILE}
 
 
-def _extents(index: DType, written: GatherExtents, other_rows: int) -> np.void:
-    """`Extents` in gather.cu, for an array of shape (batch, outer, size, inner)."""
+@dataclass(frozen=True)
+class Extents:
+    inner: Divider
+    rows: Divider
+    outer: Divider
+    other_rows: int
+    count: int
+
+
+@dataclass(frozen=True)
+class PlacementAxis:
+    size: Divider
+    stride: int
+
+
+@dataclass(frozen=True)
+class Placement:
+    count: int
+    limit: int
+    stride: int
+    rank: int
+    axes: tuple[PlacementAxis, ...]
+
+
+def _extents(index: DType, written: GatherExtents, other_rows: int) -> Extents:
+    """For an array of shape (batch, outer, size, inner)."""
     batch, outer, rows, _, inner = written
-    sizes = np.array([other_rows, batch * outer * rows * inner], index.numpy)
-    return record([divider(size, index) for size in (inner, rows, outer)], sizes)
+    return Extents(
+        inner=Divider.of(inner, index),
+        rows=Divider.of(rows, index),
+        outer=Divider.of(outer, index),
+        other_rows=other_rows,
+        count=batch * outer * rows * inner,
+    )
 
 
-def _placement(index: DType, indices: Shape, target: Shape, axis: int) -> np.void:
-    """`Placement` in gather.cu, for indices of the target's rank that pick along `axis`."""
-    strides = [math.prod(target[i + 1 :]) for i in range(len(target))]
+def _placement(index: DType, indices: Shape, target: Shape, axis: int) -> Placement:
+    """For indices of the target's rank that pick along `axis`."""
+    strides = list(dense_strides(target))
     stride, strides[axis] = strides[axis], 0
-    number = index.numpy.type
-    axes = [
-        record(divider(size, index), number(step))
+    axes = tuple(
+        PlacementAxis(Divider.of(size, index), step)
         for size, step in zip(indices[::-1], strides[::-1], strict=True)
         if size > 1
-    ]
-    header = np.array([math.prod(indices), target[axis], stride, len(axes)], index.numpy)
-    return record(header, axes + [record(divider(1, index), number(0))] * (_MOST_AXES - len(axes)))
+    )
+    return Placement(
+        count=math.prod(indices),
+        limit=target[axis],
+        stride=stride,
+        rank=len(axes),
+        axes=axes + (PlacementAxis(Divider.of(1, index), 0),) * (_MOST_AXES - len(axes)),
+    )
 
 
 def _raise_if_bad(op: OpSpec, error: FirstError, indices: Array, size: int) -> None:
@@ -63,12 +97,23 @@ def _movers(name: str, instructions: Sequence[str] = ()) -> Iterator[Instantiati
         yield Instantiation(name, (bytes_type(unit), pick, index), tuned=True, instructions=wide)
 
 
-class _ForwardKernel(CudaKernel):
+class _IndexedKernel(CudaKernel):
     file = "gather.cu"
+    structs = (Extents, Placement)
+    defines = _CONSTANTS
+
+
+class _ForwardKernel(_IndexedKernel):
     workspace_size = FirstError.size
 
     def prepare(
-        self, name: str, unit: int, inputs: Specs, index: DType, count: int, layout: np.void
+        self,
+        name: str,
+        unit: int,
+        inputs: Specs,
+        index: DType,
+        count: int,
+        layout: Extents | Placement,
     ) -> None:
         self.layout = layout
         self.gather = self.plan(
@@ -121,8 +166,7 @@ def _summand(dtype: DType) -> DType:
 
 
 @register_kernel("GatherGrad", "GatherDGradV2", backend="cuda", dtypes=NUMBERS)
-class GatherGradKernel(CudaKernel):
-    file = "gather.cu"
+class GatherGradKernel(_IndexedKernel):
     alignment = 1
 
     @classmethod

@@ -3,8 +3,6 @@
 
 using namespace msops;
 
-constexpr int kMostAxes = 40;  // As in pad.py.
-
 template <class Index> struct PadAxis {
   Divider<Index> output;
   Index before, input;
@@ -13,7 +11,7 @@ template <class Index> struct PadAxis {
 // Axes are innermost first. The innermost is counted in units, which may be several elements.
 template <class Index> struct PadLayout {
   Index count, rank;
-  PadAxis<Index> axes[kMostAxes];
+  PadAxis<Index> axes[MOST_AXES];
 };
 
 // Where a row of the output starts in the input, or -1 if it is all border.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,26 @@ import numpy as np
 from msops.common.dtype import ALL_DTYPES, int32, int64
 from msops.common.spec import Array, Arrays, Specs, TensorSpec
 from msops.infer.pad import pad_value
-from msops.kernels.gpu.arguments import UNIT_SIZES, bytes_type, divider, index_type, record
+from msops.kernels.gpu.arguments import UNIT_SIZES, Divider, bytes_type, index_type
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
 from msops.kernels.registry import register_kernel
 
 _MOST_AXES = 40  # Each padded axis at least doubles the output, so no tensor has more.
+_CONSTANTS = {"MOST_AXES": _MOST_AXES}
+
+
+@dataclass(frozen=True)
+class PadAxis:
+    output: Divider
+    before: int
+    input: int
+
+
+@dataclass(frozen=True)
+class PadLayout:
+    count: int
+    rank: int
+    axes: tuple[PadAxis, ...]
 
 
 class _Axis(NamedTuple):
@@ -38,6 +54,8 @@ def _byte_axes(x: TensorSpec, paddings: Sequence[tuple[int, int]]) -> list[_Axis
 @register_kernel("Pad", backend="cuda", dtypes=ALL_DTYPES)
 class PadKernel(CudaKernel):
     file = "pad.cu"
+    structs = (PadLayout,)
+    defines = _CONSTANTS
 
     @classmethod
     def instantiations(cls) -> Iterator[Instantiation]:
@@ -52,12 +70,9 @@ class PadKernel(CudaKernel):
         unit = math.gcd(16, *axes[-1])
         axes[-1] = _Axis(*(extent // unit for extent in axes[-1]))
         index = index_type(y.nbytes // unit)
-        number = index.numpy.type
-        rows = [
-            record(divider(sum(a), index), number(a.before), number(a.size)) for a in axes[::-1]
-        ]
-        rows += rows[:1] * (_MOST_AXES - len(rows))
-        self.layout = record(number(y.nbytes // unit), number(len(axes)), rows)
+        rows = tuple(PadAxis(Divider.of(sum(a), index), a.before, a.size) for a in axes[::-1])
+        unused = rows[:1] * (_MOST_AXES - len(rows))
+        self.layout = PadLayout(count=y.nbytes // unit, rank=len(rows), axes=rows + unused)
         self.border = np.tile(pad_value(self.op, y.dtype), unit // y.dtype.itemsize).tobytes()
         self.pad = self.plan("pad", bytes_type(unit), index, grid=self.grid_for(-(-y.nbytes // 16)))
 

@@ -1,0 +1,1 @@
+"""Reductions, and the teams of threads that share one output."""
