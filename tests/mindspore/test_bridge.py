@@ -39,7 +39,9 @@ def assert_close(result, expected):
             assert_close(*pair)
     else:
         expected = expected if isinstance(expected, np.ndarray) else expected.asnumpy()
-        np.testing.assert_allclose(result.asnumpy(), expected, rtol=1e-5, atol=1e-5, strict=True)
+        got = result.asnumpy()
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-5)
 
 
 CASES = {

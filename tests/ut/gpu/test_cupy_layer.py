@@ -167,7 +167,7 @@ def test_without_a_gpu_the_error_names_the_ways_out(cupy):
 
     cupy.cuda.runtime.getDeviceCount = no_driver
     assert not gpu_available()
-    ways = r"InsufficientDriver.*device_target='CPU'.*cuda-sim.*msops\[cuda13\]"
+    ways = r"InsufficientDriver.*device_target='CPU'.*cuda-sim.*cupy-cuda13x"
     with pytest.raises(BackendError, match=ways):
         ms.set_context(device_target="GPU")
     assert ms.get_context("device_target") == "CPU"
