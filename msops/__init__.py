@@ -54,6 +54,7 @@ from msops.grad.vmap import vmap
 from msops.infer.elementwise.record import register_elementwise
 from msops.infer.registry import register_infer_shape, register_infer_type, register_value_dependent
 from msops.kernels.backend import use_backend
+from msops.kernels.cpu.convolution.settings import use_winograd
 from msops.kernels.cpu.cores import use_cores
 from msops.kernels.kernel_mod import KernelMod
 from msops.kernels.registry import register_kernel
@@ -133,6 +134,7 @@ __all__ = [
     "uint64",
     "use_backend",
     "use_cores",
+    "use_winograd",
     "value_and_grad",
     "vmap",
 ]

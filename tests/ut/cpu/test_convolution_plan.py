@@ -6,7 +6,7 @@ import msops as ms
 from msops.common.spec import TensorSpec
 from msops.kernels.cpu.convolution.plan import plan_convolution
 from msops.kernels.cpu.convolution.problem import problem_of
-from msops.kernels.cpu.convolution.tiles import Machine
+from msops.kernels.cpu.gemm.machine import Machine
 from tests.st.convolution_cases import LAYOUTS, PASSES, Case
 
 MACHINES = {"avx2": Machine(8, 16, 4), "avx512": Machine(16, 32, 4), "neon": Machine(4, 32, 4)}

@@ -6,67 +6,61 @@ Nothing here knows the number of threads, so results cannot depend on it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from msops.common.spec import Shape
+from msops.kernels.cpu.convolution import params
+from msops.kernels.cpu.convolution.params import Blocking
 from msops.kernels.cpu.convolution.problem import Pass, Problem
 from msops.kernels.cpu.convolution.tiles import (
-    Machine,
-    ceil_div,
     even_block,
     fit_tile,
-    round_up,
     shrink_tile,
     staged,
     tile_count,
     unstaged,
 )
+from msops.kernels.cpu.gemm.machine import Machine, ceil_div, round_up
 
 _WANTED_CHUNKS = 64
 _CHUNK_CYCLES = 16_000  # Shorter chunks cost more to hand out than they gain.
-_IN_A_ROUND = 64  # kInARound in problem.h.
-_PLANAR_STEPS = 160  # kMostPlanarSteps in direct.h.
-_STRIP_SIZE = 6 * 67 * 32  # kStripSize in points.h.
 
 
 class Plan(NamedTuple):
-    """Sizes count accumulator elements. `params` follow Problem and Memory in the C++ struct."""
+    """Sizes count accumulator elements."""
 
     algorithm: str
     file: str
-    params: tuple[Any, ...]
+    params: Callable[..., object]  # Makes the C++ struct, given its `problem` and its `memory`.
     scratch: int = 0  # For each worker.
     shared: int = 0
     packed: int = 0
     chunks: int = 1  # In the step that does the multiplies.
-
-
-class Blocking(NamedTuple):
-    """A chunk takes some groups, and some of the panels that their target channels are cut into."""
-
-    panel: int  # The channels in a panel.
-    groups: int
-    panels: int
+    packing: Hashable = None  # What the packed weights' order depends on, beside the algorithm.
 
 
 def _wanted_chunks(cycles: int) -> int:
     return 1 if cycles < 3 * _CHUNK_CYCLES else min(_WANTED_CHUNKS, cycles // _CHUNK_CYCLES)
 
 
-def _tiling(problem: Problem, tile: Shape) -> tuple[Any, ...]:
-    return (problem.positions, 0, tile, 0)
+def _tiling(problem: Problem, tile: Shape) -> params.Tiling:
+    return params.Tiling(
+        positions=params.Index((*problem.positions, 0)), tile=params.Index((*tile, 0))
+    )
 
 
-def _phases(problem: Problem) -> tuple[Any, ...]:
-    rows, first = [], 0
-    for phase in problem.phases:
-        count = math.prod(taps.number for taps in phase)
-        rows.append([*(value for taps in phase for value in taps), first, count])
+def _phases(problem: Problem) -> params.Phases:
+    phases, first = [], 0
+    for axes in problem.phases:
+        count = math.prod(taps.count for taps in axes)
+        phases.append(params.Phase(axes=axes, taps=params.Span(first=first, count=count)))
         first += count
-    return np.array(rows, np.int64), len(rows)
+    table = np.array([phase.fields() for phase in phases], np.int64)
+    return params.Phases(first=table, count=len(phases), leading=phases[0])
 
 
 def _prefetches(problem: Problem, machine: Machine) -> bool:
@@ -74,9 +68,10 @@ def _prefetches(problem: Problem, machine: Machine) -> bool:
     return problem.image_elements > machine.kilobytes(2048)
 
 
-def _splits(count: int, size: int, tiles: int, tile_cycles: int) -> tuple[Shape, int]:
-    """The struct Splits, and the shared memory that it needs."""
-    return (count, size, tile_cycles), (count + (tiles > count * _IN_A_ROUND)) * size
+def _splits(count: int, size: int, tiles: int, tile_cycles: int) -> tuple[params.Splits, int]:
+    """The splits, and the shared memory that they need."""
+    splits = params.Splits(count=count, size=size, tile_cycles=tile_cycles)
+    return splits, (count + (tiles > count * params.IN_A_ROUND)) * size
 
 
 def planar_panel(problem: Problem, machine: Machine) -> int:
@@ -138,10 +133,11 @@ def _planes_in_place(problem: Problem, machine: Machine, tile: Shape, panel: int
     of rows, so each must be stored just once, and none may reach past a row or the last plane."""
     width, lanes = problem.positions[3], machine.lanes
     steps = problem.taps * problem.source_channels
+    most_steps = params.MOST_PLANAR_STEPS if problem.target_channels <= 16 else 48
     return (
         not (problem.channels_last or machine.converts)
         and problem.phase_count == 1
-        and steps <= (_PLANAR_STEPS if problem.target_channels <= 16 else 48)  # Else no gain.
+        and steps <= most_steps  # Else no gain.
         and problem.target_channels % panel == 0
         and (width % tile[3] or tile[3]) >= lanes
         and round_up(tile[3], lanes) <= 1.15 * tile[3]
@@ -173,17 +169,29 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     packed = problem.groups * round_up(targets, panel) * len(steps)
     source = problem.batch * math.prod(problem.source_size) * sources * problem.groups
     tiles_inner = packed > max(4 * source, machine.kilobytes(512))
-    params = (
-        _tiling(problem, tile), staging.params(), blocking, _phases(problem), steps, pitch, sums,
-        in_place, tiles_inner, _prefetches(problem, machine), cycles // chunks,
-    )  # fmt: skip
+    struct = partial(
+        params.Direct,
+        tiling=_tiling(problem, tile),
+        staging=staging.params(),
+        blocking=blocking,
+        phases=_phases(problem),
+        steps=steps,
+        sums_pitch=pitch,
+        sums_size=sums,
+        in_place=in_place,
+        tiles_inner=tiles_inner,
+        prefetch=_prefetches(problem, machine),
+        chunk_cycles=cycles // chunks,
+    )
+    order = tuple((taps.first, taps.step, taps.count) for axes in problem.phases for taps in axes)
     return Plan(
         "along_pixels" if along_pixels else "across_channels",
         "pixels.cpp" if along_pixels else "channels.cpp",
-        params,
+        struct,
         scratch=machine.line + staging.size + sums + machine.table(2 * (math.prod(tile) + 8)),
         packed=machine.line + machine.lines(packed),
         chunks=chunks,
+        packing=(panel, order),
     )
 
 
@@ -243,16 +251,24 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
         errors = machine.lines(pitch * math.prod(tile) + machine.lanes)
     size = machine.lines(problem.groups * all_panels * panel * problem.inputs * problem.taps)
     split_params, shared = _splits(splits, size, tiles, cycles // (tiles * blocks))
-    params = (
-        _tiling(problem, tile), staging.params(), Blocking(panel, groups, panels),
-        _phases(problem), split_params, inputs, staging.tap_offsets(problem.phases[0]), pitch,
-        errors, _prefetches(problem, machine),
-    )  # fmt: skip
+    struct = partial(
+        params.Filter,
+        tiling=_tiling(problem, tile),
+        staging=staging.params(),
+        blocking=Blocking(panel=panel, groups=groups, panels=panels),
+        phases=_phases(problem),
+        splits=split_params,
+        inputs_block=inputs,
+        taps=staging.tap_offsets(problem.phases[0]),
+        errors_pitch=pitch,
+        errors_size=errors,
+        prefetch=_prefetches(problem, machine),
+    )
     tables = machine.table(2 * inputs * problem.taps + math.prod(tile))
     return Plan(
         "along_pixels" if along_pixels else "across_channels",
         "filter.cpp",
-        params,
+        struct,
         scratch=2 * machine.line + staging.size + errors + tables,
         shared=shared,
         chunks=splits * blocks,
@@ -277,6 +293,8 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> Plan:
     wanted = _wanted_chunks(cycles)
     cells = widest * math.prod(axis.stride for axis in problem.axes)
     pixels = 1024 if in_place else machine.kilobytes(96) // cells
+    if in_place and problem.chained:  # The chain must find the tile in the cache.
+        pixels = min(pixels, machine.kilobytes(128) // (widest * problem.phase_count))
     tile = fit_tile(problem.positions, min(pixels, math.prod(problem.positions) * blocks // wanted))
     tiles = tile_count(problem.positions, tile)
     source = target = 0
@@ -293,24 +311,33 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> Plan:
     scratch = source + target + machine.table(2 * round_up(problem.taps, 4))
     splits = min(tiles, ceil_div(wanted, blocks))
     split_params, shared = _splits(splits, weights, tiles, cycles // (tiles * blocks))
-    params = (_tiling(problem, tile), _phases(problem), split_params, block, source, target)
-    plan = Plan("depthwise", "depthwise.cpp", params)
+    struct = partial(
+        params.Depthwise,
+        tiling=_tiling(problem, tile),
+        phases=_phases(problem),
+        splits=split_params,
+        block=block,
+        source_size=source,
+        target_size=target,
+    )
+    plan = Plan("depthwise", "depthwise.cpp", struct)
     if problem.which == Pass.FILTER_GRAD:
         scratch += machine.lines(problem.taps * round_up(widest, pair))
         return plan._replace(scratch=scratch, shared=shared, chunks=splits * blocks)
     return plan._replace(scratch=scratch, packed=weights, chunks=tiles * blocks)
 
 
-def _winograd_axes(problem: Problem) -> list[tuple[int, int]]:
-    """For the height and the width: the residues modulo the dilation, and the tiles of each."""
+def _winograd_axes(problem: Problem) -> list[params.TileAxis]:
+    """For the height and the width."""
     return [
-        (min(axis.dilation, size), ceil_div(size, 4 * axis.dilation))
+        params.TileAxis(residues=min(axis.dilation, size), tiles=ceil_div(size, 4 * axis.dilation))
         for axis, size in zip(problem.axes[1:], problem.target_size[1:], strict=True)
     ]
 
 
 def winograd_tiles(problem: Problem) -> int:
-    return math.prod(problem.positions[:2]) * math.prod(map(math.prod, _winograd_axes(problem)))
+    in_a_plane = math.prod(axis.residues * axis.tiles for axis in _winograd_axes(problem))
+    return math.prod(problem.positions[:2]) * in_a_plane
 
 
 def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
@@ -321,25 +348,43 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
     source_tile, target_tile = machine.odd_lines(depth * depth_pitch), machine.odd_lines(targets)
     fused = problem.which != Pass.FILTER_GRAD and 36 * filters <= machine.kilobytes(2560)
     fused &= tiles >= 16 * 24
-    batch = 24 if fused else even_block(tiles, 144)
+    batch = 24 if fused else even_block(tiles, params.MOST_BATCH_TILES)
     source, target = machine.odd_lines(batch * source_tile), machine.odd_lines(batch * target_tile)
     block = even_block(targets, min(128, ceil_div(targets, 2)), machine.panel)
     parts = 1 if block < targets else 2
-    scratch, shared = _STRIP_SIZE, 36 * (source + target)
+    peaks = ceil_div(problem.source_channels, params.STRIP_CHANNELS) * batch * params.TILE_PEAKS
+    guard, points = peaks + machine.table(batch), 36 * (source + target)
+    scratch, shared = params.STRIP_SIZE, points + guard
     chunks = 36 * ceil_div(targets, block) * parts
     if fused:
         source = target = max(source, target)
-        scratch, shared, chunks = scratch + 37 * source, 0, ceil_div(tiles, batch)
+        points = 37 * source
+        scratch, shared, chunks = scratch + points + guard, 0, ceil_div(tiles, batch)
     each_tile, each_step = np.arange(batch, dtype=np.int64), np.arange(steps, dtype=np.int64)
     tables = (each_tile * source_tile, each_step, each_tile * target_tile)
     if problem.which == Pass.FILTER_GRAD:
         tables = (each_step, each_tile * source_tile, each_step * machine.panel)
-    params = (
-        _winograd_axes(problem), tiles, batch, fused, block, parts, (source, source_tile),
-        (target, target_tile), depth_pitch, filters, tables,
-    )  # fmt: skip
+    rows, columns = _winograd_axes(problem)
+    struct = partial(
+        params.Winograd,
+        rows=rows,
+        columns=columns,
+        tiles=tiles,
+        batch=batch,
+        fused=fused,
+        block=block,
+        parts=parts,
+        source=params.Pitches(point=source, tile=source_tile),
+        target=params.Pitches(point=target, tile=target_tile),
+        points_size=points,
+        depth_pitch=depth_pitch,
+        filter_pitch=filters,
+        rows_of_a=tables[0],
+        steps_of_a=tables[1],
+        rows_of_c=tables[2],
+    )
     packed = problem.groups * 36 * filters
-    return Plan("winograd", "winograd.cpp", params, scratch, shared, packed, chunks)
+    return Plan("winograd", "winograd.cpp", struct, scratch, shared, packed, chunks)
 
 
 PLANNERS = {

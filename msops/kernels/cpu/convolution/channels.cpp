@@ -5,7 +5,7 @@ namespace {
 
 void sum_across_channels(const Direct& plan, const Chunk& chunk) {
   const Tile box = chunk.target_box(plan);
-  const View<A> sums = plan.in_place ? chunk.target_as_sums(box)
+  const View<A> sums = plan.in_place ? chunk.target_as_sums(plan, box)
                                      : View<A>{chunk.sums, interleaved(box.size, plan.sums_pitch)};
   int64_t *rows = chunk.tables, *outs = rows + plan.tiling.tile.pixels();
   const int64_t width = plan.blocking.panel, channels = chunk.block.channels.count;
@@ -29,8 +29,7 @@ void sum_across_channels(const Direct& plan, const Chunk& chunk) {
       }
     }
   }
-  if (plan.in_place && chunk.epilogue.empty()) return;
-  emit(chunk.target, box.origin, sums, box.size, chunk.epilogue);
+  write_sums(plan.problem, chunk.buffers, {box.origin, box.size}, sums);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Depthwise convolution with vectors across channels. It is bound by memory, so channels-last
 // tensors are read and written in place, and padding is skipped by leaving out taps.
-#include "product.h"
+#include "../gemm/product.h"
 #include "splits.h"
 #include "tile.h"
 
@@ -243,7 +243,7 @@ struct Chunk {
     tile = plan.tiling[index];
     tile.origin[kC] = first;
     tile.size[kC] = first + 2 * plan.block > p.groups ? p.groups - first : plan.block;
-    box = plan.phases.first->box_of(tile, p.target_size());
+    box = plan.phases.leading.box_of(tile, p.target_size());
     const Tile under = box_under(plan.phases, p.source_size(), tile);
     A* const scratch = plan.memory.scratch(buffers, worker);
     source = open_box(p.source(buffers), under, plan.source_size ? scratch : nullptr);
@@ -274,7 +274,11 @@ void convolve(const Depthwise& plan, const Buffers& buffers) {
       convolver.origin = sums.data;
     }
     walk(plan, chunk.tile, chunk.source, sums, plan.pitch(), chunk.taps, convolver);
-    if (chunk.target_scratch) emit(target, origin, sums, size, epilogue);
+    if (chunk.target_scratch) {
+      write_sums(p, buffers, {origin, size}, sums);
+    } else if (p.chain.function) {
+      run_chain(p, buffers, {origin, size}, sums, target.from(origin));
+    }
   });
 }
 
@@ -308,6 +312,6 @@ void correlate(const Depthwise& plan, const Buffers& buffers) {
 }  // namespace
 
 MSOPS_KERNEL(depthwise, const Depthwise& plan, const Buffers& buffers) {
-  (plan.problem.pass == kFilterGrad ? correlate : convolve)(plan, buffers);
+  (plan.problem.which == kFilterGrad ? correlate : convolve)(plan, buffers);
   return 0;
 }

@@ -3,13 +3,13 @@
 #pragma once
 
 #include "plain.h"
-#include "product.h"
+#include "../gemm/product.h"
 #include "tile.h"
 
 namespace {
 
 // Each of these steps reads a cache line of its own, and a block of them must stay in L1.
-constexpr int64_t kMostPlanarSteps = 160;
+constexpr int64_t kMostPlanarSteps = MOST_PLANAR_STEPS;
 
 struct Direct {
   Problem problem;
@@ -86,7 +86,7 @@ struct Place {
   }
 
   Tile target_box(const Direct& plan) const {
-    const Tile box = plan.phases.first->box_of(tile, plan.problem.target_size());
+    const Tile box = plan.phases.leading.box_of(tile, plan.problem.target_size());
     return box.with(block.span(plan.problem.target_channels()));
   }
 };
@@ -97,11 +97,11 @@ struct Chunk : Place {
   const A* packed;
   A* sums;
   int64_t* tables;
-  View<T> target;
-  Epilogue epilogue;
+  const Buffers& buffers;
   Upcoming& upcoming;
 
-  View<A> target_as_sums(const Tile& box) const {
+  View<A> target_as_sums(const Direct& plan, const Tile& box) const {
+    const View<T> target = plan.problem.target(buffers);
     return {reinterpret_cast<A*>(target.from(box.origin).data), target.stride};
   }
 
@@ -124,12 +124,22 @@ void look_ahead(const Direct& plan, const Buffers& buffers, const Place& here, c
   const Tile target = (plan.in_place ? next : here).target_box(plan);
   if (next.key != here.key) {
     const Tile source = box_under(plan.phases, p.source_size(), next.tile.with(next.sources(p)));
-    upcoming.add(p.source(buffers).from(source.origin), source.size);
+    expect(upcoming, p.source(buffers).from(source.origin), source.size);
   }
   const View<T> box = p.target(buffers).from(target.origin);
-  upcoming.add(box, target.size);
+  expect(upcoming, box, target.size);
   if (const T* residual = p.epilogue(buffers).residual) {
-    upcoming.add({residual + dot(target.origin, box.stride), box.stride}, target.size);
+    expect(upcoming, {residual + dot(target.origin, box.stride), box.stride}, target.size);
+  }
+  // An extra of the chain that is as large as the target is needed after this chunk's sums.
+  for (int64_t extra = 0; extra < p.chain.extras; ++extra) {
+    const int64_t* const stride = p.chain.strides_of(extra);
+    const bool like_target = stride[kW] == box.stride[kW] && stride[kC] == box.stride[kC];
+    if (!like_target || p.chain.item_bytes[extra] != sizeof(T)) continue;
+    const Tile own = here.target_box(plan);
+    const View<const T> values{buffers.input<T>(p.chain.first_extra + extra),
+                               {stride[kN], stride[kD], stride[kH], stride[kW], stride[kC]}};
+    expect(upcoming, values.from(own.origin), own.size);
   }
 }
 
@@ -154,10 +164,9 @@ int convolve(const Direct& plan, const Buffers& buffers, void (*sum)(const Direc
     const A* staged = stage(plan.staging, p.source(buffers), p.source_size(), place.tile,
                             place.sources(p), place.key, scratch);
     sum(plan, {place, staged, packed + kLine, sums,
-               reinterpret_cast<int64_t*>(sums + plan.sums_size), p.target(buffers),
-               p.epilogue(buffers), upcoming});
+               reinterpret_cast<int64_t*>(sums + plan.sums_size), buffers, upcoming});
   });
-  if (!*packed) recompute_nans(p, buffers);  // Such weights met the zeros of the padding.
+  if (!*packed) recompute_at_padding(p, buffers);
   return 0;
 }
 

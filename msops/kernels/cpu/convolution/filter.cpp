@@ -1,7 +1,7 @@
 // The filter gradient as an implicit matrix product over staged tiles of x and dy.
 // Vectors run across the channels of dy or, where those are few, along its pixels.
 #include "plain.h"
-#include "product.h"
+#include "../gemm/product.h"
 #include "splits.h"
 #include "tile.h"
 
@@ -143,7 +143,7 @@ void write_filters(const Filter& plan, const Buffers& buffers, const A* total) {
          {sums, {0, 0, 0, width, 1}}, {1, 1, 1, cells, outputs.count});
     if (!all_finite(sums, plan.panel_size())) alarm.raise();
   });
-  if (alarm.raised()) recompute_nans(p, buffers);
+  if (alarm.raised()) sum_filter_cells(p, buffers, true);
 }
 
 int correlate(const Filter& plan, const Buffers& buffers,
@@ -175,8 +175,8 @@ int correlate(const Filter& plan, const Buffers& buffers,
     if (plan.prefetch && tile_index + 1 < plan.tiling.count()) {
       const Tile next = plan.tiling[tile_index + 1].with(block.span(p.outputs));
       const Tile under = box_under(plan.phases, p.x_size(), next.with(sources));
-      upcoming.add(p.source(buffers).from(under.origin), under.size);
-      upcoming.add(p.errors(buffers).from(next.origin), next.size);
+      expect(upcoming, p.source(buffers).from(under.origin), under.size);
+      expect(upcoming, p.errors(buffers).from(next.origin), next.size);
     }
 
     // What a box of errors leaves untouched must be zero, so one of another size starts afresh.

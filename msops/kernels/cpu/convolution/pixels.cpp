@@ -78,7 +78,7 @@ void sum_along_pixels(const Direct& plan, const Chunk& chunk) {
     const Tile box = Tile{chunk.tile.origin, size}.with(channels);
     Vectors vectors{chunk.tables, chunk.tables, 0, {chunk.sums, plan.staging.advance}};
     if (plan.in_place) {
-      vectors.sums = chunk.target_as_sums(box);
+      vectors.sums = chunk.target_as_sums(plan, box);
       vectors.to += plan.tiling.tile.pixels() + 8;
       vectors.count = list_row_vectors(vectors.at, size, plan.staging.advance);
       list_row_vectors(vectors.to, size, vectors.sums.stride);
@@ -89,8 +89,7 @@ void sum_along_pixels(const Direct& plan, const Chunk& chunk) {
     for (int64_t group = 0; group < chunk.block.groups.count; ++group) {
       sum(plan, chunk, group, plan.steps_of(phase), vectors);
     }
-    if (plan.in_place && chunk.epilogue.empty()) return;
-    emit(phase.cells_of(chunk.target), box.origin, vectors.sums, box.size, chunk.epilogue);
+    write_sums(plan.problem, chunk.buffers, phase.cells_of(box), vectors.sums);
   }
 }
 
@@ -98,9 +97,4 @@ void sum_along_pixels(const Direct& plan, const Chunk& chunk) {
 
 MSOPS_KERNEL(along_pixels, const Direct& plan, const Buffers& buffers) {
   return convolve(plan, buffers, sum_along_pixels);
-}
-
-MSOPS_KERNEL(plain, const Problem& problem, const Buffers& buffers) {
-  compute_plainly(problem, buffers, false);
-  return 0;
 }

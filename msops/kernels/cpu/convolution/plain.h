@@ -1,10 +1,10 @@
 // Convolution by its definition, one output at a time.
 //
 // The fast algorithms multiply by zeros and cancel terms, which can turn an inf or NaN into a NaN
-// where none belongs, but never into a finite number. So recomputing their NaNs makes them exact.
+// where none belongs, but never into a finite number. They have those outputs recomputed here.
 #pragma once
 
-#include "problem.h"
+#include "output.h"
 
 namespace {
 
@@ -68,22 +68,71 @@ inline double plain_filter_cell(const Problem& p, const Buffers& buffers, const 
   return sum;
 }
 
-MSOPS_NOINLINE void compute_plainly(const Problem& p, const Buffers& buffers, bool only_nans) {
-  const Index size = p.pass == kFilterGrad ? p.filter_size() : p.target_size();
-  const Index stride = strides_of(size, p.channels_last);
-  const Epilogue epilogue = p.epilogue(buffers);
+inline Index position_of(int64_t offset, const Index& size, const Index& stride) {
+  Index at;
+  for (int axis = kN; axis <= kC; ++axis) at[axis] = offset / stride[axis] % size[axis];
+  return at;
+}
+
+// Computes a filter gradient, or only the NaNs in one.
+MSOPS_NOINLINE inline void sum_filter_cells(const Problem& p, const Buffers& buffers,
+                                            bool only_nans) {
+  const Index size = p.filter_size(), stride = strides_of(size, p.channels_last);
   T* const result = buffers.output<T>(0);
   parallel_items(size.pixels() * size[kC], 100, [&](int64_t offset, int) {
     if (only_nans && A(result[offset]) == A(result[offset])) return;
-    Index at;
-    for (int axis = kN; axis <= kC; ++axis) at[axis] = offset / stride[axis] % size[axis];
-    const double sum = (p.pass == kFilterGrad ? plain_filter_cell : plain_window)(p, buffers, at);
-    result[offset] = T(epilogue.apply(A(sum), offset, at[kC]));
+    result[offset] = T(A(plain_filter_cell(p, buffers, position_of(offset, size, stride))));
   });
 }
 
-inline void recompute_nans(const Problem& p, const Buffers& buffers) {
-  compute_plainly(p, buffers, true);
+inline void write_plainly(const Problem& p, const Buffers& buffers, const Index& at) {
+  A sum = plain_window(p, buffers, at);
+  if (p.chain.function) return write_sums(p, buffers, {at, kEveryCell}, {&sum, {}});
+  const View<T> target = p.target(buffers);
+  const int64_t offset = dot(at, target.stride);
+  target.data[offset] = T(p.epilogue(buffers).apply(sum, offset, at[kC]));
+}
+
+// Whether some tap of a target cell falls outside the source.
+inline bool meets_padding(const Axis& axis, int64_t position, bool backward) {
+  const int64_t reach = (axis.kernel - 1) * axis.dilation;
+  if (backward) {
+    const int64_t last = position + axis.start;
+    return last - reach < 0 || last > (axis.output - 1) * axis.stride;
+  }
+  const int64_t first = position * axis.stride - axis.start;
+  return first < 0 || first + reach >= axis.input;
+}
+
+inline bool filter_is_finite(const Problem& p, const Buffers& buffers, int64_t channel) {
+  const View<const T> filter = p.filters(buffers.input<T>(1), channel / p.target_channels())
+                                   .from({0, 0, 0, 0, channel % p.target_channels()});
+  for (int64_t c = 0; c < p.source_channels(); ++c) {
+    for (int64_t tap = 0; tap < p.taps(); ++tap) {
+      if (!__builtin_isfinite(A(*filter.from({c, 0, 0, tap}).data))) return false;
+    }
+  }
+  return true;
+}
+
+// Recomputes the outputs where an inf or NaN weight may have met the zeros of the padding. They are
+// found by their place, since a chain can hide such a NaN.
+MSOPS_NOINLINE inline void recompute_at_padding(const Problem& p, const Buffers& buffers) {
+  const Index size = p.target_size();
+  parallel_for(size[kC], [&](int64_t channel, int) {
+    if (filter_is_finite(p, buffers, channel)) return;
+    for (int64_t row = 0; row < size[kN] * size[kD] * size[kH]; ++row) {
+      int64_t image = row;
+      const int64_t h = take_digit(image, size[kH]), d = take_digit(image, size[kD]);
+      const bool whole_row = meets_padding(p.axis(kD), d, p.backward()) ||
+                             meets_padding(p.axis(kH), h, p.backward());
+      for (int64_t w = 0; w < size[kW]; ++w) {
+        if (whole_row || meets_padding(p.axis(kW), w, p.backward())) {
+          write_plainly(p, buffers, {image, d, h, w, channel});
+        }
+      }
+    }
+  });
 }
 
 }  // namespace

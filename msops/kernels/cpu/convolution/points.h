@@ -3,7 +3,9 @@
 // d-th pixel. The depth taps of a 3-D filter count as further channels.
 #pragma once
 
-#include "product.h"
+#include "../gemm/product.h"
+#include "output.h"
+#include "peaks.h"
 #include "transforms.h"
 
 namespace {
@@ -11,8 +13,10 @@ namespace {
 constexpr int kPoints = 36;
 
 // Tensors are read and written in strips: some tiles of one row, and some of their channels.
-constexpr int kStripTiles = 16, kStripChannels = 32;
-constexpr int kStripRow = (4 * kStripTiles + 3) * kStripChannels, kStripSize = 6 * kStripRow;
+constexpr int kStripTiles = 16, kStripChannels = STRIP_CHANNELS;
+constexpr int kStripRow = (4 * kStripTiles + 3) * kStripChannels;
+constexpr int kStripSize = STRIP_SIZE;  // The head of a worker's scratch, which other steps borrow.
+static_assert(6 * kStripRow <= kStripSize);
 constexpr Index kStripStride{0, 0, kStripRow, kStripChannels, 1};
 
 // Of 36 matrices, with a row for each tile of a batch.
@@ -43,12 +47,19 @@ struct Winograd {
   int64_t block;  // The target channels that one chunk multiplies.
   int64_t parts;  // The chunks that share the rows of one product.
   Pitches source, target;
+  int64_t points_size;   // The memory of a batch's points, which that of its Guard follows.
   int64_t depth_pitch;   // The source channels, rounded up to whole vectors.
   int64_t filter_pitch;  // A group's transformed filters lie as [point][panel][step][channel].
   const int64_t *rows_of_a, *steps_of_a, *rows_of_c;  // The tables of each point's Product.
 
   int64_t depth() const { return problem.axis(kD).kernel; }
   int64_t steps() const { return (depth() - 1) * depth_pitch + problem.source_channels(); }
+  int64_t source_blocks() const { return ceil_div(problem.source_channels(), kStripChannels); }
+  Guard guard(A* points, int64_t first_tile) const {
+    A* const peaks = points + points_size;
+    A* const verdicts = peaks + source_blocks() * batch * kTilePeaks;
+    return {peaks, reinterpret_cast<Verdict*>(verdicts), first_tile, batch * kTilePeaks};
+  }
   int64_t filter_at(int64_t point, int64_t channel, int64_t step = 0) const {
     return point * filter_pitch + (channel / kPanel * steps() + step) * kPanel;
   }
@@ -112,13 +123,19 @@ struct Job {
     return {view, box, rows.first, columns.first};
   }
 
-  Clipped<const T> source(const Strip& strip, int64_t depth_tap) const {
+  // The first source cell under the window of a target cell.
+  Index window_corner(Index cell) const {
     const Problem& p = plan.problem;
-    Index origin = strip.origin;
     for (int i = kD; i <= kW; ++i) {
       const Axis& a = p.axis(i);
-      origin[i] += p.backward() ? a.start - (a.kernel - 1) * a.dilation : -a.start;
+      cell[i] += p.backward() ? a.start - (a.kernel - 1) * a.dilation : -a.start;
     }
+    return cell;
+  }
+
+  Clipped<const T> source(const Strip& strip, int64_t depth_tap) const {
+    const Problem& p = plan.problem;
+    Index origin = window_corner(strip.origin);
     origin[kD] += depth_tap * p.axis(kD).dilation;
     return clip(p.source(buffers), p.source_size(), strip, origin, 2);
   }
@@ -130,12 +147,41 @@ struct Job {
   Clipped<T> target(const Strip& strip) const {
     return clip(plan.problem.target(buffers), plan.problem.target_size(), strip, strip.origin, 0);
   }
+
+  Cells target_cells(const Strip& strip) const {
+    const Problem& p = plan.problem;
+    Index origin = strip.origin;
+    origin[kC] += group * p.target_channels();
+    return {origin, target(strip).size, {1, 1, p.axis(kH).dilation, p.axis(kW).dilation, 1}};
+  }
 };
 
-// Fills a strip, with zeros around the real cells, and transforms its tiles.
+// Measures the six columns of one tile of a strip. The first two are the last of the tile before.
+MSOPS_INLINE void measure_tile(const A* pixels, int64_t channels, bool follows, A* peaks,
+                               bool fresh) {
+  const int64_t last = round_up(channels, L) - L;
+  for (int i = 0; i < 2 * kPeakColumn && follows; i += L) {
+    store(peaks + i, load(peaks - 2 * kPeakColumn + i));
+  }
+  for (int first = follows ? 2 : 0; first < 6; first += 2) {
+    const auto read = [&](int row, int column) MSOPS_INLINE_LAMBDA {
+      const A* const pixel = pixels + row * kStripRow + (first + column) * kStripChannels;
+      V peak = load(pixel);
+      MSOPS_UNROLL
+      for (int c = L; c < kStripChannels; c += L) {
+        peak = greater_magnitude(peak, load(pixel + min(c, last)));
+      }
+      return peak;
+    };
+    measure_two_columns(read, peaks + first * kPeakColumn, fresh);
+  }
+}
+
+// Fills a strip, with zeros around the real cells, and transforms its tiles. Unless `peaks` is
+// null, it sets them if they are `fresh`, and otherwise raises them.
 template <class Step>
 MSOPS_NOINLINE void to_points(const Clipped<const T>& real, const Strip& strip, A* cells,
-                              const Points points) {
+                              const Points points, A* peaks, bool fresh) {
   const int64_t tiles = strip.tiles.count, channels = strip.channels.count;
   const int64_t width = 4 * tiles + Step::kFrom - 4;
   const auto clear_pixels = [&](int64_t row, int64_t begin, int64_t end) MSOPS_INLINE_LAMBDA {
@@ -160,10 +206,14 @@ MSOPS_NOINLINE void to_points(const Clipped<const T>& real, const Strip& strip, 
           },
           [&](int, int, V v) MSOPS_INLINE_LAMBDA { store(next, v), next += points.pitch.point; });
     }
+    if (peaks) {
+      measure_tile(cells + 4 * tile * kStripChannels, channels, tile > 0, peaks + tile * kTilePeaks,
+                   fresh);
+    }
   }
 }
 
-// Turns inf into NaN, which no epilogue changes and `recompute_nans` finds.
+// Turns inf into NaN, which `sum_filter_cells` finds.
 MSOPS_INLINE V marked(V v, Mask<V>& spoiled) {
   v = fma(v, V{}, v);
   spoiled |= v != v;
@@ -171,12 +221,15 @@ MSOPS_INLINE V marked(V v, Mask<V>& spoiled) {
 }
 
 // `points` starts at the first of these tiles, and at channel 0.
-void read_source(const Job& job, Span tiles, Span channels, Points points, int worker) {
+void read_source(const Job& job, Span tiles, Span channels, Points points, int worker,
+                 const Guard& guard) {
   job.each_strip(tiles, channels, kStripChannels, [&](const Strip& strip) {
+    const int64_t tile = tiles.first + strip.tiles.first, block = strip.origin[kC] / kStripChannels;
+    A* const peaks = guard.peaks ? guard.peaks_of(tile, block) : nullptr;
     for (int64_t tap = 0; tap < job.plan.depth(); ++tap) {
       const int64_t step = tap * job.plan.depth_pitch + strip.origin[kC];
       to_points<InputStep>(job.source(strip, tap), strip, job.strip_of(worker),
-                           points.from(strip.tiles.first, step));
+                           points.from(strip.tiles.first, step), peaks, tap == 0);
     }
   });
 }
@@ -184,35 +237,7 @@ void read_source(const Job& job, Span tiles, Span channels, Points points, int w
 void read_errors(const Job& job, Span tiles, Span channels, Points points, int worker) {
   job.each_strip(tiles, channels, kStripChannels, [&](const Strip& strip) {
     to_points<ErrorStep>(job.errors(strip), strip, job.strip_of(worker),
-                         points.from(strip.tiles.first, strip.origin[kC]));
-  });
-}
-
-MSOPS_NOINLINE void write_target(const Job& job, Span tiles, Span channels, const Points points,
-                                 int worker, Alarm& alarm) {
-  const Problem& p = job.plan.problem;
-  A* const cells = job.strip_of(worker);
-  job.each_strip(tiles, channels, kStripChannels, [&](const Strip strip) {
-    Mask<V> spoiled{};
-    for (int64_t tile = 0; tile < strip.tiles.count; ++tile) {
-      for (int64_t c = 0; c < strip.channels.count; c += L) {
-        A* const pixels = cells + 4 * tile * kStripChannels + c;
-        const Points first = points.from(strip.tiles.first + tile, strip.origin[kC] + c);
-        transform<OutputStep>(
-            [&](int row, int column) MSOPS_INLINE_LAMBDA {
-              return load(first.at(6 * row + column));
-            },
-            [&](int row, int column, V v) MSOPS_INLINE_LAMBDA {
-              store(pixels + row * kStripRow + column * kStripChannels, marked(v, spoiled));
-            });
-      }
-    }
-    if (any(spoiled)) alarm.raise();
-    const Clipped<T> real = job.target(strip);
-    const int64_t offset = real.view.data - job.buffers.output<T>(0);
-    const int64_t channel = job.group * p.target_channels() + strip.origin[kC];
-    emit(real.view, {}, {cells, kStripStride}, real.size,
-         p.epilogue(job.buffers).from(offset, channel));
+                         points.from(strip.tiles.first, strip.origin[kC]), nullptr, false);
   });
 }
 
@@ -251,18 +276,48 @@ struct FilterPiece {
     if (job.plan.problem.channels_last) stride[kH] = all.stride[kW], stride[kW] = all.stride[kN];
     return {all.from({sources.first, tap, 0, 0, targets.first}).data, stride};
   }
+
+  void fetch_into(A* strip, const Job& job) const {
+    if (targets.count < kPanel) clear(strip, size.pixels() * kPanel);
+    fetch({strip, stride}, of(job, job.buffers.input<T>(1)), size);
+  }
+
+  // The input gradient is a convolution with the filters turned round.
+  int64_t source_tap(const Winograd& plan) const {
+    return plan.problem.backward() ? plan.depth() - 1 - tap : tap;
+  }
 };
 
-void read_filters(const Job& job, A* packed) {
+// Whether some tap is zero in all of a group's filters, as in a causal mask. Winograd would let
+// the cells under it through.
+bool has_dead_tap(const Job& job) {
+  const Problem& p = job.plan.problem;
+  const View<const T> filters = p.filters(job.buffers.input<T>(1), job.group);
+  const auto is_alive = [&](int64_t tap) {
+    for (int64_t k = 0; k < p.target_channels(); ++k) {
+      for (int64_t c = 0; c < p.source_channels(); ++c) {
+        if (A(*filters.from({c, 0, 0, tap, k}).data) != 0) return true;
+      }
+    }
+    return false;
+  };
+  for (int64_t tap = 0; tap < p.taps(); ++tap) {
+    if (!is_alive(tap)) return true;
+  }
+  return false;
+}
+
+// Transforms the filters, and returns whether all are finite.
+bool read_filters(const Job& job, A* packed) {
+  Alarm alarm;
   const Winograd& plan = job.plan;
   const Problem& p = plan.problem;
   parallel_items(FilterPiece::count(plan), FilterPiece::kCycles, [&](int64_t index, int worker) {
     const FilterPiece piece(plan, index);
     A* const strip = job.strip_of(worker);
-    if (piece.targets.count < kPanel) clear(strip, piece.size.pixels() * kPanel);
-    fetch({strip, piece.stride}, piece.of(job, job.buffers.input<T>(1)), piece.size);
-    // The input gradient is a convolution with the filters turned round.
-    const int64_t tap = p.backward() ? plan.depth() - 1 - piece.tap : piece.tap;
+    piece.fetch_into(strip, job);
+    if (!all_finite(strip, piece.size.pixels() * kPanel)) alarm.raise();
+    const int64_t tap = piece.source_tap(plan);
     const int64_t cell_step = p.backward() ? -piece.cell_step : piece.cell_step;
     const A* const cells = strip + (p.backward() ? 8 * piece.cell_step : 0);
     const int64_t step = tap * plan.depth_pitch + piece.sources.first, pitch = plan.filter_pitch;
@@ -282,9 +337,15 @@ void read_filters(const Job& job, A* packed) {
             (plan.depth_pitch - p.source_channels()) * kPanel);
     }
   });
+  return !alarm.raised();
 }
 
-void write_filters(const Job& job, const A* sums, bool add, Alarm& alarm) {
+// A huge x that meets only zeros of dy, or the reverse, is in the points but cancels out of the
+// gradient, and leaves its rounding errors there. Ordinary points are about ten times the gradient.
+constexpr A kMostCancellation = 256;
+
+// Raises `alarm` for an inf or NaN, and `cancelled` for points that dwarf their gradient.
+void write_filters(const Job& job, const A* sums, bool add, Alarm& alarm, Alarm& cancelled) {
   const Winograd& plan = job.plan;
   parallel_items(FilterPiece::count(plan), FilterPiece::kCycles, [&](int64_t index, int worker) {
     const FilterPiece piece(plan, index);
@@ -295,20 +356,29 @@ void write_filters(const Job& job, const A* sums, bool add, Alarm& alarm) {
     const View<T> gradient = piece.of(job, job.buffers.output<T>(0));
     if (add) fetch({strip, piece.stride}, gradient, piece.size);
     Mask<V> spoiled{};
+    V point_peak{}, gradient_peak{};
     for (int64_t c = 0; c < piece.sources.count; ++c) {
       for (int64_t lane = 0; lane < piece.targets.count; lane += L) {
         A* const filter = strip + c * piece.channel_step + lane;
-        transform<FilterGradStep>(
-            [&](int row, int column) MSOPS_INLINE_LAMBDA {
-              return load(first + (6 * row + column) * pitch + c * kPanel + lane);
-            },
-            [&](int row, int column, V v) MSOPS_INLINE_LAMBDA {
-              A* const cell = filter + (3 * row + column) * piece.cell_step;
-              store(cell, marked(add ? v + load(cell) : v, spoiled));
-            });
+        const auto read = [&](int row, int column) MSOPS_INLINE_LAMBDA {
+          return load(first + (6 * row + column) * pitch + c * kPanel + lane);
+        };
+        V peak{};
+        transform<FilterGradStep>(read, [&](int row, int column, V v) MSOPS_INLINE_LAMBDA {
+          A* const cell = filter + (3 * row + column) * piece.cell_step;
+          store(cell, marked(add ? v + load(cell) : v, spoiled));
+          peak = greater_magnitude(peak, v);
+        });
+        gradient_peak = max(gradient_peak, peak);
+        // Every term that cancels is in row 3 or column 3.
+        MSOPS_UNROLL
+        for (int i = 0; i < 6; ++i) {
+          point_peak = max(point_peak, greater_magnitude(read(3, i), read(i, 3)));
+        }
       }
     }
     if (any(spoiled)) alarm.raise();
+    if (reduce_max(point_peak) > kMostCancellation * reduce_max(gradient_peak)) cancelled.raise();
     emit(gradient, {}, {strip, piece.stride}, piece.size);
   });
 }

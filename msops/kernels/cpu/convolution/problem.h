@@ -1,7 +1,7 @@
 // What every algorithm is told: the geometry, the pass, and where its memory lies.
-// The structs are filled, field by field, from the tuples of the same names in Python.
 #pragma once
 
+#include "../gemm/epilogue.h"
 #include "view.h"
 
 namespace {
@@ -11,11 +11,12 @@ enum Pass : int64_t { kForward, kInputGrad, kFilterGrad };
 struct Axis { int64_t input, output, kernel, stride, dilation, start, end; };
 
 struct Problem {
-  Pass pass;
+  Pass which;
   int64_t channels_last, batch, groups;
   int64_t inputs, outputs;  // The channels of one group, in x and in y.
   Axis axes[3];
   int64_t bias, residual, relu;
+  ChainCall chain;
 
   const Axis& axis(int dimension) const { return axes[dimension - kD]; }
   int64_t taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
@@ -32,7 +33,7 @@ struct Problem {
 
   // Windows slide over the source, and each position belongs to a pixel of the target.
   // Those are x and y, except in the input gradient, where they are dy and dx.
-  bool backward() const { return pass == kInputGrad; }
+  bool backward() const { return which == kInputGrad; }
   Index source_size() const { return backward() ? y_size() : x_size(); }
   Index target_size() const { return backward() ? x_size() : y_size(); }
   int64_t source_channels() const { return backward() ? outputs : inputs; }
@@ -42,7 +43,7 @@ struct Problem {
   View<E> view(E* data, const Index& size) const { return {data, strides_of(size, channels_last)}; }
 
   View<const T> source(const Buffers& buffers) const {
-    return view(buffers.input<T>(pass == kFilterGrad), source_size());
+    return view(buffers.input<T>(which == kFilterGrad), source_size());
   }
   View<T> target(const Buffers& buffers) const { return view(buffers.output<T>(0), target_size()); }
   View<const T> errors(const Buffers& buffers) const { return view(buffers.input<T>(0), y_size()); }
@@ -79,10 +80,8 @@ struct Memory {
   bool must_pack() const { return !frozen || pack_only; }
 };
 
-constexpr int64_t kLine = 64 / sizeof(A);
-
 // The terms that a filter gradient adds in a row. More are summed in rounds, for accuracy.
-constexpr int64_t kInARound = 64;
+constexpr int64_t kInARound = IN_A_ROUND;
 
 // Raised by any thread that meets a value that is not finite.
 class Alarm {
@@ -102,28 +101,11 @@ void parallel_items(int64_t items, int64_t cycles, Body body) {
   });
 }
 
-// Some consecutive items.
-struct Span {
-  int64_t first, count;
-  int64_t end() const { return first + count; }
-};
-
-inline Span block_of(int64_t index, int64_t block, int64_t total) {
-  return {index * block, min(block, total - index * block)};
-}
-
 // The i below `count` for which first + i * step lies in [0, size). The step is positive.
 inline Span inside(int64_t first, int64_t step, int64_t count, int64_t size) {
   const int64_t begin = first < 0 ? min(ceil_div(-first, step), count) : 0;
   const int64_t end = first < size ? min(ceil_div(size - first, step), count) : 0;
   return {begin, max(end - begin, 0)};
-}
-
-// Removes the fastest digit, of this base, from a flat index.
-inline int64_t take_digit(int64_t& index, int64_t base) {
-  const int64_t digit = index % base;
-  index /= base;
-  return digit;
 }
 
 }  // namespace

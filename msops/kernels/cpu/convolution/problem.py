@@ -1,4 +1,4 @@
-"""A convolution as the C++ kernels see it. Tuples mirror the structs of the same names."""
+"""A convolution as the C++ kernels see it."""
 
 from __future__ import annotations
 
@@ -8,35 +8,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 from msops.common.spec import OpSpec, Shape, Specs
 from msops.infer.convolution import CONV, CONV_INPUT_GRAD, convolution_of
-from msops.infer.geometry import Axis
+from msops.infer.elementwise.chain import chain_of
+from msops.infer.geometry import Axis, join_shape, split_shape
+from msops.kernels.cpu.convolution.params import ProblemParams, Taps
+from msops.kernels.cpu.gemm.epilogue import ChainCall, broadcast_strides
 
 
 class Pass(enum.IntEnum):
     FORWARD = 0
     INPUT_GRAD = 1
     FILTER_GRAD = 2
-
-
-class Taps(NamedTuple):
-    """Along one axis: the filter cells `first`, `first + step`, ... read the source at
-    `position * scale + shift`, `+ shift_step`, ... for the target `position * spread + residue`."""
-
-    first: int
-    step: int
-    number: int
-    scale: int
-    shift: int
-    shift_step: int
-    spread: int = 1
-    residue: int = 0
-
-    @property
-    def shifts(self) -> range:
-        return range(self.shift, self.shift + self.number * self.shift_step, self.shift_step)
 
 
 def _backward_taps(axis: Axis) -> list[Taps]:
@@ -69,6 +53,7 @@ class Problem:
     outputs: int
     axes: tuple[Axis, ...]
     epilogue: tuple[str, ...]
+    chained: bool = False  # A fused chain follows.
 
     @property
     def backward(self) -> bool:
@@ -140,10 +125,31 @@ class Problem:
             )
         )
 
-    def params(self) -> tuple[Any, ...]:
-        steps = [step in self.epilogue for step in ("bias", "residual", "relu")]
-        sizes = (self.batch, self.groups, self.inputs, self.outputs)
-        return (self.which, self.channels_last, sizes, self.axes, steps)
+    def extra_strides(self, output: Shape, extra: Shape) -> Shape:
+        """Along the batch, the three axes and the channels, the strides of an input of the chain.
+        The axes may have been joined, so it must have all of the output's or none."""
+        last = self.channels_last
+        batch, channels, size = split_shape((1,) * (len(output) - len(extra)) + extra, last)
+        spatial = size == split_shape(output, last)[2]
+        assert self.which != Pass.FILTER_GRAD and (spatial or math.prod(size) == 1)
+        shape = join_shape(batch, channels, self.target_size if spatial else (1, 1, 1), last)
+        image, channel, pixel = split_shape(broadcast_strides(shape, 5), last)
+        return (image, *pixel, channel)
+
+    def params(self, chain: ChainCall) -> ProblemParams:
+        return ProblemParams(
+            which=self.which,
+            channels_last=self.channels_last,
+            batch=self.batch,
+            groups=self.groups,
+            inputs=self.inputs,
+            outputs=self.outputs,
+            axes=self.axes,
+            bias="bias" in self.epilogue,
+            residual="residual" in self.epilogue,
+            relu="relu" in self.epilogue,
+            chain=chain,
+        )
 
 
 def _simplify(axes: Sequence[Axis], backward: bool) -> tuple[Axis, ...]:
@@ -180,4 +186,5 @@ def problem_of(op: OpSpec, inputs: Specs) -> Problem:
         conv.out_channels // conv.groups,
         _simplify(window.axes, which == Pass.INPUT_GRAD),
         op.attrs["epilogue"] if which == Pass.FORWARD else (),
+        chain_of(op) is not None,
     )

@@ -1,7 +1,7 @@
 // Tiles of window positions, and the staging of the source cells under them.
 #pragma once
 
-#include "problem.h"
+#include "output.h"
 
 namespace {
 
@@ -69,6 +69,16 @@ struct Phase {
     return cells;
   }
 
+  // The target's cells for a box of this phase's positions.
+  Cells cells_of(const Tile& positions) const {
+    Cells cells{positions.origin, positions.size};
+    for (int i = kD; i <= kW; ++i) {
+      cells.origin[i] = cells.origin[i] * axis(i).spread + axis(i).residue;
+      cells.step[i] = axis(i).spread;
+    }
+    return cells;
+  }
+
   // The dense box of the target that all phases of a tile fill together.
   Tile box_of(Tile tile, const Index& target) const {
     for (int i = kD; i <= kW; ++i) {
@@ -82,6 +92,7 @@ struct Phase {
 struct Phases {
   const Phase* first;
   int64_t count;
+  Phase leading;  // A copy of the first, which gets the table's layout checked.
   const Phase* begin() const { return first; }
   const Phase* end() const { return first + count; }
   int64_t taps() const { return first[count - 1].taps.end(); }

@@ -4,65 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from msops.common.spec import Shape
-from msops.kernels.cpu.convolution.problem import Problem, Taps
+from msops.kernels.cpu.convolution.params import Index, Segments, StagingParams, Taps
+from msops.kernels.cpu.convolution.problem import Problem
+from msops.kernels.cpu.gemm.machine import Machine, ceil_div, round_up
 
 _WIDEST_TILE = 128  # Wider ones would be so flat that the rows above and below outweigh them.
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
 
 
 def even_block(total: int, most: int, multiple: int = 1) -> int:
     """The size of the fewest equal blocks, of about `most` at the most, that make up `total`."""
     return round_up(ceil_div(total, ceil_div(total, max(most, 1))), multiple)
-
-
-class Machine(NamedTuple):
-    """The processor, as one dtype sees it. Sizes in plans count accumulator elements."""
-
-    lanes: int
-    registers: int
-    itemsize: int  # Of the accumulator.
-    converts: bool = False  # The dtype is a half type, which only staging and emitting handle.
-
-    @property
-    def sums(self) -> int:
-        """kSums in product.h."""
-        return self.registers * 3 // 4
-
-    @property
-    def panel(self) -> int:
-        """kPanel in product.h."""
-        return self.registers // 8 * self.lanes
-
-    @property
-    def line(self) -> int:
-        return 64 // self.itemsize
-
-    def kilobytes(self, count: int) -> int:
-        return count * 1024 // self.itemsize
-
-    def lines(self, size: int) -> int:
-        return round_up(size, self.line)
-
-    def odd_lines(self, size: int) -> int:
-        """A pitch that spreads its rows over all sets of a cache."""
-        return (ceil_div(size, self.line) | 1) * self.line
-
-    def table(self, entries: int) -> int:
-        """The room for so many 64-bit offsets."""
-        return self.lines(entries * 8 // self.itemsize)
 
 
 def fit_tile(positions: Shape, pixels: int) -> Shape:
@@ -140,11 +97,13 @@ class Staging(NamedTuple):
     size: int  # 0 if windows are read from the tensor itself.
     pitch: Shape
     advance: Shape
-    segments: list[tuple[Any, ...]]
+    segments: tuple[Segments, ...]
     offsets: list[dict[int, int]]  # For each axis, the offset in a window of each shift.
 
-    def params(self) -> tuple[Any, ...]:
-        return self[:4]
+    def params(self) -> StagingParams:
+        return StagingParams(
+            size=self.size, pitch=Index(self.pitch), advance=Index(self.advance), axes=self.segments
+        )
 
     def span(self, tile: Shape) -> int:
         """The distance from the first window of a tile to just past its last."""
@@ -180,7 +139,7 @@ def unstaged(problem: Problem) -> Staging:
         for shifts, step in zip(problem.shifts, pitch, strict=True)
     ]
     image = math.prod(size) * channels
-    return Staging(0, (0,) * 5, (image, *advance, channel), [(0,) * 6] * 3, offsets)
+    return Staging(0, (0,) * 5, (image, *advance, channel), (Segments(),) * 3, offsets)
 
 
 def staged(
@@ -200,8 +159,17 @@ def staged(
     for axis, scale, between, step in zip(cells, problem.scales, steps, steps[4:], strict=False):
         advance.append(step * scale // axis.step)
         starts = np.array(axis.starts, np.int64)
-        segments.append((starts, len(starts), between, axis.length, scale, axis.step))
+        segments.append(
+            Segments(
+                starts=starts,
+                count=len(starts),
+                pitch=between,
+                length=axis.length,
+                scale=scale,
+                step=axis.step,
+            )
+        )
         offsets.append({shift: s * between + j * step for shift, (s, j) in axis.places.items()})
     return Staging(
-        machine.lines(size), (*steps[3:], channel), (*advance, channel), segments, offsets
+        machine.lines(size), (*steps[3:], channel), (*advance, channel), tuple(segments), offsets
     )

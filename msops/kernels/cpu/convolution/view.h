@@ -2,16 +2,9 @@
 // Layout changes, half types and the epilogue all happen there, so the arithmetic knows none.
 #pragma once
 
-#include <msops/vec.h>
+#include "../gemm/prefetch.h"
 
 namespace {
-
-using namespace msops;
-
-using T = DTYPE;   // What tensors hold.
-using A = Acc<T>;  // What scratch holds, and sums are kept in.
-using V = Vec<A>;
-constexpr int L = kLanes<T>;
 
 enum Dimension { kN, kD, kH, kW, kC };
 constexpr int kOrders[2][5] = {{kN, kC, kD, kH, kW}, {kN, kD, kH, kW, kC}};  // Planar, interleaved.
@@ -48,7 +41,7 @@ struct View {
   operator View<const E>() const { return {data, stride}; }
 };
 
-// What follows the sum. The residual has the strides of the output.
+// The fixed steps that follow the sum. The residual has the strides of the output.
 struct Epilogue {
   const T* bias = nullptr;
   const T* residual = nullptr;
@@ -276,6 +269,21 @@ inline void emit(const View<T>& tensor, const Index& origin, const View<const A>
                  const Index& size, const Epilogue& epilogue = {}) {
   copy_box(tensor.from(origin), scratch, size,
            epilogue.from(dot(origin, tensor.stride), origin[kC]));
+}
+
+// Notes a box of a tensor that will soon be read or written.
+MSOPS_NOINLINE inline void expect(Upcoming& upcoming, const View<const T>& box, const Index& size) {
+  if (size.pixels() <= 0) return;
+  Nest nest;
+  for (int axis : kOrders[box.stride[kC] == 1]) nest.push({size[axis], 0, box.stride[axis], 0});
+  const Loop row = nest.loops[4];
+  if (row.from != 1 || nest.loops[0].count > 1) return;
+  Upcoming::Box rows{reinterpret_cast<uintptr_t>(box.data), row.count * int64_t{sizeof(T)}};
+  for (int i = 0; i < 3; ++i) {
+    rows.counts[i] = nest.loops[3 - i].count;
+    rows.strides[i] = nest.loops[3 - i].from * sizeof(T);
+  }
+  upcoming.add(rows);
 }
 
 inline void clear(A* scratch, int64_t count) { __builtin_memset(scratch, 0, count * sizeof(A)); }

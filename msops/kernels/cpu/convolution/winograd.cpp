@@ -1,7 +1,7 @@
 // Convolution with 3 x 3 filters in a quarter of the multiplies. Each of the 36 points of the
 // tiles is a matrix product: over channels or, in the filter gradient, over tiles.
 #include "plain.h"
-#include "points.h"
+#include "repair.h"
 
 namespace {
 
@@ -18,7 +18,7 @@ void multiply_point(const Winograd& plan, const A* packed, int64_t point, Span t
 }
 
 // Many batches: the points of each stay in one core's cache.
-void convolve_fused(const Job& job, const A* packed, Alarm& alarm) {
+void convolve_fused(const Job& job, const A* packed) {
   const Winograd& plan = job.plan;
   const Span inputs{0, plan.problem.source_channels()}, outputs{0, plan.problem.target_channels()};
   parallel_for(ceil_div(plan.tiles, plan.batch), [&](int64_t index, int worker) {
@@ -27,20 +27,26 @@ void convolve_fused(const Job& job, const A* packed, Alarm& alarm) {
     job.each_strip(block_of(index + 1, plan.batch, plan.tiles), inputs, inputs.count,
                    [&](const Strip& strip) {
       const Clipped<const T> real = job.source(strip, plan.depth() - 1);
-      upcoming.add(real.view, real.size);
+      expect(upcoming, real.view, real.size);
     });
     job.each_strip(batch, outputs, outputs.count, [&](const Strip& strip) {
       const Clipped<T> real = job.target(strip);
-      upcoming.add(real.view, real.size);
+      expect(upcoming, real.view, real.size);
     });
     // Each point's products overwrite the source of the point before it.
     const Points targets{job.strip_of(worker) + kStripSize, plan.target};
     const Points sources{targets.at(1), plan.source};
-    read_source(job, batch, inputs, sources, worker);
+    const Guard guard = plan.guard(targets.data, batch.first);
+    read_source(job, batch, inputs, sources, worker, guard);
+    for (int64_t tile = batch.first; tile < batch.end(); ++tile) {
+      judge(guard, tile, plan.source_blocks());
+    }
     for (int point = 0; point < kPoints; ++point) {
       multiply_point(plan, packed, point, {0, batch.count}, outputs, sources, targets, upcoming);
     }
-    write_target(job, batch, outputs, targets, worker, alarm);
+    write_target(job, batch, outputs, targets, worker, guard);
+    const DirectTiles rejected(job, batch, guard);
+    for (int64_t item = 0; item < rejected.items(); ++item) rejected.sum(item, worker);
   });
 }
 
@@ -88,28 +94,37 @@ void parallel_points(const Winograd& plan, int64_t rows, Body body) {
   });
 }
 
-void convolve_together(const Job& job, const A* packed, Alarm& alarm) {
+void convolve_together(const Job& job, const A* packed) {
   each_batch(job, [&](const Pieces& sources, const Pieces& targets) {
+    const Span batch = sources.batch;
+    const Guard guard = job.plan.guard(sources.points.data, batch.first);
     parallel_items(sources.count(), sources.cycles(),
-                   [&](int64_t i, int worker) { sources.run(read_source, job, i, worker); });
+                   [&](int64_t i, int worker) { sources.run(read_source, job, i, worker, guard); });
+    const int64_t blocks = job.plan.source_blocks();
+    parallel_items(batch.count, 30 * blocks,
+                   [&](int64_t i, int) { judge(guard, batch.first + i, blocks); });
     parallel_points(job.plan, sources.batch.count,
                     [&](int64_t point, Span tiles, Span channels, Upcoming& upcoming) {
       multiply_point(job.plan, packed, point, tiles, channels, sources.points, targets.points,
                      upcoming);
     });
     parallel_items(targets.count(), targets.cycles(), [&](int64_t i, int worker) {
-      targets.run(write_target, job, i, worker, alarm);
+      targets.run(write_target, job, i, worker, guard);
     });
+    const DirectTiles rejected(job, batch, guard);
+    if (rejected.items() == 0) return;
+    parallel_for(rejected.items(), [&](int64_t item, int worker) { rejected.sum(item, worker); });
   });
 }
 
 // Each round's sums are added to the gradient itself. Half types must round once, and are too
 // coarse to show any drift, so they take a single round.
-void correlate(const Job& job, A* sums, Alarm& alarm) {
+void correlate(const Job& job, A* sums, Alarm& alarm, Alarm& cancelled) {
   const Winograd& plan = job.plan;
+  const Guard unguarded{};
   each_batch(job, [&](const Pieces& sources, const Pieces& errors) {
     parallel_items(sources.count() + errors.count(), sources.cycles(), [&](int64_t i, int worker) {
-      if (i < sources.count()) return sources.run(read_source, job, i, worker);
+      if (i < sources.count()) return sources.run(read_source, job, i, worker, unguarded);
       errors.run(read_errors, job, i - sources.count(), worker);
     });
     const int64_t index = sources.batch.first / plan.batch;
@@ -124,27 +139,29 @@ void correlate(const Job& job, A* sums, Alarm& alarm) {
       }
     });
     if (turn + 1 == round || sources.batch.end() == plan.tiles) {
-      write_filters(job, sums, index >= round, alarm);
+      write_filters(job, sums, index >= round, alarm, cancelled);
     }
   });
 }
 
 }  // namespace
 
+// Returns DECLINED for operands that need a direct algorithm, which then writes every output.
 MSOPS_KERNEL(winograd, const Winograd& plan, const Buffers& buffers) {
   const Memory& memory = plan.memory;
-  Alarm alarm;
+  Alarm alarm, cancelled;
   for (int64_t group = 0; group < plan.problem.groups; ++group) {
     const Job job{plan, buffers, group};
     A* const filters = memory.packed(buffers) + group * kPoints * plan.filter_pitch;
-    if (plan.problem.pass == kFilterGrad) {
-      correlate(job, filters, alarm);
+    if (plan.problem.which == kFilterGrad) {
+      correlate(job, filters, alarm, cancelled);
+      if (cancelled.raised()) return DECLINED;
       continue;
     }
-    if (memory.must_pack()) read_filters(job, filters);
+    if (memory.must_pack() && (has_dead_tap(job) || !read_filters(job, filters))) return DECLINED;
     if (memory.pack_only) continue;
-    (plan.fused ? convolve_fused : convolve_together)(job, filters, alarm);
+    (plan.fused ? convolve_fused : convolve_together)(job, filters);
   }
-  if (alarm.raised()) recompute_nans(plan.problem, buffers);
+  if (alarm.raised()) sum_filter_cells(plan.problem, buffers, true);
   return 0;
 }

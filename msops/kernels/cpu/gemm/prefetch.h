@@ -2,7 +2,7 @@
 // the next copies will need.
 #pragma once
 
-#include "view.h"
+#include "basics.h"
 
 namespace {
 
@@ -12,19 +12,16 @@ class Upcoming {
   // `work` counts multiply-adds of vectors.
   explicit Upcoming(int64_t work) : work_(max(work, 1)) {}
 
-  MSOPS_NOINLINE void add(const View<const T>& box, const Index& size) {
-    if (count_ == kMostBoxes || size.pixels() <= 0) return;
-    Nest nest;
-    for (int axis : kOrders[box.stride[kC] == 1]) nest.push({size[axis], 0, box.stride[axis], 0});
-    const Loop row = nest.loops[4];
-    if (row.from != 1 || nest.loops[0].count > 1) return;
-    Box& next = boxes_[count_++];
-    next = {reinterpret_cast<uintptr_t>(box.data), row.count * int64_t{sizeof(T)}};
-    int64_t lines = next.bytes / 64 + 1;
-    for (int i = 0; i < 3; ++i) {
-      next.counts[i] = nest.loops[3 - i].count, lines *= next.counts[i];
-      next.strides[i] = nest.loops[3 - i].from * sizeof(T);
-    }
+  // Rows of `bytes`, in three loops with the innermost first.
+  struct Box {
+    uintptr_t address;
+    int64_t bytes, counts[3], strides[3], done[3];
+  };
+
+  void add(const Box& box) {
+    if (count_ == kMostBoxes) return;
+    boxes_[count_++] = box;
+    const int64_t lines = (box.bytes / 64 + 1) * box.counts[0] * box.counts[1] * box.counts[2];
     pace_ += (lines << kFraction) / work_ + 1;
   }
 
@@ -35,11 +32,6 @@ class Upcoming {
  private:
   static constexpr int kMostBoxes = 8, kFraction = 20;
   static constexpr int64_t kMostLines = 32;  // More at once would stall on the cache's miss queue.
-
-  struct Box {
-    uintptr_t address;
-    int64_t bytes, counts[3], strides[3], done[3];
-  };
 
   MSOPS_NOINLINE void prefetch() {
     int64_t lines = min(owed_ >> kFraction, kMostLines);

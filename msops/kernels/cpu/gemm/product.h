@@ -1,4 +1,4 @@
-// The register-blocked matrix product behind the dense algorithms, in all three passes:
+// The register-blocked matrix product behind MatMul and the dense convolutions:
 //
 //   c[outs[i] + lane] = sum over k of a[rows[i] + steps[k]] * b[k * b_pitch + lane]
 //
@@ -6,14 +6,14 @@
 // tables swapped it is the filter gradient.
 #pragma once
 
+#include "basics.h"
 #include "prefetch.h"
-#include "problem.h"
 
 namespace {
 
 // Registers for sums. The others hold the operands of one step.
-constexpr int kSums = kVectorRegisters * 3 / 4;
-constexpr int kMostVectors = kVectorRegisters / 8;
+constexpr int kSums = SUM_REGISTERS;
+constexpr int kMostVectors = PANEL_VECTORS;
 constexpr int kPanel = kMostVectors * L;
 
 // Each row needs an address register too.
@@ -22,8 +22,12 @@ constexpr int most_rows(int vectors) { return min(8, kSums / vectors); }
 // A block of steps is summed from zero, which keeps long sums accurate and its part of b in L1.
 constexpr int64_t kMostSteps = kPanel * sizeof(A) > 64 ? 160 : 288;
 
+// In a plain matrix product the steps are 0, 1, 2, ..., and their table is not read.
+enum class Steps { kListed, kConsecutive };
+
 // A short step leaves no issue slots for the loop's own instructions.
-constexpr int kStepsAtOnce = kSums < 16 ? 2 : 1;
+template <Steps Kind>
+constexpr int kStepsAtOnce = kSums < 16 || Kind == Steps::kConsecutive ? 2 : 1;
 
 // Memory that is wanted next. It is prefetched a little at each step, to arrive during the sums.
 struct Ahead {
@@ -88,31 +92,34 @@ MSOPS_INLINE E* settled(E* pointer) {
 }
 
 // `tiles` register tiles, one below the other, over one block of steps.
-template <int Rows, int Vectors>
+template <Steps Kind, int Rows, int Vectors>
 MSOPS_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles, Span steps,
                                    uintptr_t ahead, int64_t pace) {
   for (; tiles > 0; --tiles, row += Rows) {
+    const A* const first = Kind == Steps::kListed ? p.a : p.a + steps.end();
     const A* a[Rows];
     MSOPS_UNROLL
-    for (int i = 0; i < Rows; ++i) a[i] = settled(p.a + p.rows[row + i]);
+    for (int i = 0; i < Rows; ++i) a[i] = settled(first + p.rows[row + i]);
     V sums[Rows][Vectors];
     each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA { sums[i][j] = V{}; });
     const int64_t pitch = p.b_pitch;
     const A* b = p.b + steps.first * pitch;
-    const int64_t *next = settled(p.steps + steps.first), *end = settled(next + steps.count);
+    const int64_t* const table = Kind == Steps::kListed ? settled(p.steps + steps.end()) : nullptr;
+    int64_t next = -steps.count;  // Both it and `table` count from the block's end.
     const auto take_step = [&]() MSOPS_INLINE_LAMBDA {
-      const int64_t step = *next++;
+      const int64_t step = Kind == Steps::kListed ? table[next] : next;
+      ++next;
       add_outer_product(
           sums, [&](int i) MSOPS_INLINE_LAMBDA { return splat<V>(a[i][step]); },
           [&](int j) MSOPS_INLINE_LAMBDA { return load(b + j * L); });
       b += pitch;
     };
-    if (kStepsAtOnce == 2 && steps.count % 2) take_step();
-    while (next != end) {
+    if (kStepsAtOnce<Kind> == 2 && steps.count % 2) take_step();
+    while (next != 0) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-      ahead += kStepsAtOnce * pace;
+      ahead += kStepsAtOnce<Kind> * pace;
       take_step();
-      if constexpr (kStepsAtOnce == 2) take_step();
+      if constexpr (kStepsAtOnce<Kind> == 2) take_step();
     }
     A* c[Rows];
     MSOPS_UNROLL
@@ -141,11 +148,12 @@ MSOPS_INLINE auto with_constant(int64_t value, Body body) {
   return body(Constant<Most>{});
 }
 
-inline auto tile_function(int64_t rows, int64_t vectors) {
+template <Steps Kind>
+auto tile_function(int64_t rows, int64_t vectors) {
   return with_constant<kMostVectors>(vectors, [=](auto width) {
     constexpr int kVectors = decltype(width)::value;
     return with_constant<most_rows(kVectors)>(rows, [](auto height) {
-      return &multiply_tiles<decltype(height)::value, kVectors>;
+      return &multiply_tiles<Kind, decltype(height)::value, kVectors>;
     });
   });
 }
@@ -155,16 +163,21 @@ inline int64_t steps_per_block(int64_t count, int64_t most) {
   return count <= most ? max(count, 1) : ceil_div(count, ceil_div(count, most));
 }
 
-inline void multiply(const Product& p) {
+template <Steps Kind = Steps::kListed>
+void multiply(const Product& p) {
   if (p.row_count <= 0) return;
   // Rows are dealt evenly: a last tile of one or two would wait on its own sums.
-  const int64_t vectors = ceil_div(p.lanes, L), tiles = ceil_div(p.row_count, most_rows(vectors));
-  const int64_t rows = p.row_count / tiles, tall_tiles = p.row_count % tiles;
-  const auto short_tile = tile_function(rows, vectors);
-  const auto tall_tile = tile_function(rows + 1, vectors);
+  // They are counted in 32 bits, since a wider division takes as long as a small product.
+  const uint32_t vectors = ceil_div(p.lanes, L), row_count = p.row_count, most = most_rows(vectors);
+  const uint32_t tiles = (row_count + most - 1) / most;
+  const int64_t rows = row_count / tiles, tall_tiles = row_count % tiles;
+  const auto short_tile = tile_function<Kind>(rows, vectors);
+  const auto tall_tile = tile_function<Kind>(rows + 1, vectors);
   const int64_t block = steps_per_block(p.step_count, p.most_steps);
-  const int64_t pace =
-      min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64 / kStepsAtOnce);
+  int64_t pace = 0;
+  if (p.ahead.bytes) {
+    pace = min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64 / kStepsAtOnce<Kind>);
+  }
   uintptr_t ahead = p.ahead.bytes ? p.ahead.address : reinterpret_cast<uintptr_t>(&p);
   int64_t first = 0;
   do {

@@ -1,0 +1,117 @@
+// Winograd mixes the 6 x 6 cells of a tile, so each of its 4 x 4 outputs gets rounding errors in
+// proportion to the tile's greatest value. This finds the outputs that are too small for that.
+//
+//     +-------------+
+//     | w w w . . . |    A pixel's peak is its greatest magnitude over the channels.
+//     | w w w . . . |    The output of the window w is
+//     | w w w . . . |      empty   if all nine of its peaks are 0, and
+//     | . . . . X . |      faint   if they are all below 1 / kMostContrast of the tile's, X.
+//     | . . . . . . |
+//     | . . . . . . |
+//     +-------------+
+#pragma once
+
+#include "problem.h"
+
+namespace {
+
+constexpr int kMostContrast = MOST_CONTRAST;
+
+// A tile's peaks lie as [column][row], with two unused rows.
+constexpr int kPeakColumn = 8, kTilePeaks = TILE_PEAKS;
+static_assert(kTilePeaks == 6 * kPeakColumn);
+
+// In `empty` and `faint`, an output is bit 4 * column + row.
+struct Verdict {
+  uint16_t empty, faint;
+  uint32_t unsound;  // The whole tile must be summed directly.
+
+  // Workers with different channels of one tile may call it at once.
+  void reject() { __atomic_store_n(&unsound, 1, __ATOMIC_RELAXED); }
+};
+
+static_assert(sizeof(Verdict) == sizeof(int64_t));
+
+// The peaks and verdicts of a batch of tiles. Each block of source channels has peaks of its own,
+// until `judge` joins them in the first block's.
+struct Guard {
+  A* peaks;  // Null if nothing is measured.
+  Verdict* verdicts;
+  int64_t first_tile, block_pitch;
+
+  A* peaks_of(int64_t tile, int64_t block = 0) const {
+    return peaks + block * block_pitch + (tile - first_tile) * kTilePeaks;
+  }
+  Verdict& verdict_of(int64_t tile) const { return verdicts[tile - first_tile]; }
+};
+
+// It may miss a NaN.
+MSOPS_INLINE V greater_magnitude(V a, V b) {
+#ifdef MSOPS_AVX512
+  if constexpr (sizeof(V) <= detail::kHardwareBytes) {
+    V greater;
+    if constexpr (is_same<A, float>) {
+      asm("vrangeps $11, %2, %1, %0" : "=v"(greater) : "v"(a), "v"(b));
+    } else {
+      asm("vrangepd $11, %2, %1, %0" : "=v"(greater) : "v"(a), "v"(b));
+    }
+    return greater;
+  }
+#endif
+  const Mask<V> unsigned_bits = ~Mask<V>(splat<V>(A(-0.0)));
+  return max(V(Mask<V>(a) & unsigned_bits), V(Mask<V>(b) & unsigned_bits));
+}
+
+// Reduces `Count` pixels together. When that is L, lane i is the greatest lane of pixel First + i.
+template <int First, int Count, class Read>
+MSOPS_INLINE V fold_pixels(Read read) {
+  if constexpr (First % kPeakColumn >= 6) {
+    return V{};
+  } else if constexpr (Count == 1) {
+    return read(First % kPeakColumn, First / kPeakColumn);
+  } else {
+    const V low = fold_pixels<First, Count / 2>(read);
+    const V high = fold_pixels<First + Count / 2, Count / 2>(read);
+    return max(slice<0, 2>(low, high), slice<1, 2>(low, high));
+  }
+}
+
+// Raises the peaks of two columns to those of read(row, column), which gives magnitudes.
+template <int First = 0, class Read>
+MSOPS_INLINE void measure_two_columns(Read read, A* peaks, bool fresh) {
+  const V found = fold_pixels<First, L>(read);
+  store(peaks + First, fresh ? found : max(load(peaks + First), found));
+  if constexpr (First + L < 2 * kPeakColumn) measure_two_columns<First + L>(read, peaks, fresh);
+}
+
+inline void judge(const Guard& guard, int64_t tile, int64_t blocks) {
+  A* const peaks = guard.peaks_of(tile);
+  for (int i = 0; i < kTilePeaks && blocks > 1; i += L) {
+    V joined = load(peaks + i);
+    for (int64_t block = 1; block < blocks; ++block) {
+      joined = max(joined, load(guard.peaks_of(tile, block) + i));
+    }
+    store(peaks + i, joined);
+  }
+  using Rows = Vec<A, 4>;  // One lane for each row of outputs.
+  Rows columns[6], windows[4];
+  MSOPS_UNROLL
+  for (int column = 0; column < 6; ++column) {
+    const A* const top = peaks + column * kPeakColumn;
+    columns[column] = max(max(load<4>(top), load<4>(top + 1)), load<4>(top + 2));
+  }
+  MSOPS_UNROLL
+  for (int i = 0; i < 4; ++i) windows[i] = max(max(columns[i], columns[i + 1]), columns[i + 2]);
+  const A peak = reduce_max(max(windows[0], windows[3]));
+  Mask<Rows> small{}, zero{};
+  MSOPS_UNROLL
+  for (int column = 0; column < 4; ++column) {
+    const Mask<Rows> bits = Mask<Rows>{1, 2, 4, 8} << 4 * column;
+    small |= Mask<Rows>(windows[column] * A(kMostContrast) < peak) & bits;
+    zero |= Mask<Rows>(windows[column] == A(0)) & bits;
+  }
+  guard.verdict_of(tile) = {static_cast<uint16_t>(reduce_add(small & zero)),
+                            static_cast<uint16_t>(reduce_add(small & ~zero)), 0};
+}
+
+}  // namespace

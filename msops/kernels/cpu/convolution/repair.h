@@ -1,0 +1,174 @@
+// Turns Winograd's points into the target, and replaces the outputs that it cannot be trusted with.
+// An empty window gives zero, and a faint one with few values is summed on the spot. Any other
+// faint window, or an output that is not finite, has its tile summed directly afterwards.
+#pragma once
+
+#include "output.h"
+#include "points.h"
+
+namespace {
+
+// Sums the window of one output over the values that are not zero, for one strip's channels.
+// Returns false if there are too many of those for scalar code.
+MSOPS_NOINLINE bool sum_sparse_window(const Job& job, const Index& output, int64_t channels,
+                                      const A* window_peaks, A* sums) {
+  constexpr int kMostTerms = 12;
+  const Problem& p = job.plan.problem;
+  const View<const T> source = p.source(job.buffers);
+  const View<const T> filters = p.filters(job.buffers.input<T>(1), job.group);
+  const int64_t sources = p.source_channels(), depth = job.plan.depth();
+  const Index corner = job.window_corner(output);
+  int terms = 0;
+  clear(sums, channels);
+  for (int64_t cell = 0; cell < 9 * depth; ++cell) {
+    if (window_peaks[cell % 3 * kPeakColumn + cell / 3 % 3] == 0) continue;
+    const Index pixel{output[kN], corner[kD] + cell / 9 * p.axis(kD).dilation,
+                      corner[kH] + cell / 3 % 3 * p.axis(kH).dilation,
+                      corner[kW] + cell % 3 * p.axis(kW).dilation, job.group * sources};
+    if (pixel[kD] < 0 || pixel[kD] >= p.source_size()[kD]) continue;
+    const T* const values = source.from(pixel).data;
+    const int64_t tap = p.backward() ? 9 * depth - 1 - cell : cell;
+    for (int64_t c = 0; c < sources; ++c) {
+      const A value = values[c * source.stride[kC]];
+      if (value == 0) continue;
+      if (++terms > kMostTerms) return false;
+      const T* const weights = filters.from({c, 0, 0, tap, output[kC]}).data;
+      for (int64_t k = 0; k < channels; ++k) sums[k] += value * A(weights[k * filters.stride[kC]]);
+    }
+  }
+  return true;
+}
+
+// `pixels` holds the outputs of the strip's tile number `tile`.
+MSOPS_NOINLINE void mend_tile(const Job& job, const Strip& strip, const Cells& real, int64_t tile,
+                              const A* peaks, Verdict& verdict, A* pixels) {
+  for (unsigned left = verdict.empty; left; left &= left - 1) {
+    const int output = __builtin_ctz(left);
+    A* const pixel = pixels + output % 4 * kStripRow + output / 4 * kStripChannels;
+    MSOPS_UNROLL
+    for (int c = 0; c < kStripChannels; c += L) store(pixel + c, in_register(V{}));
+  }
+  for (unsigned left = verdict.faint; left; left &= left - 1) {
+    const int row = __builtin_ctz(left) % 4, column = __builtin_ctz(left) / 4;
+    if (row >= real.size[kH] || 4 * tile + column >= real.size[kW]) continue;
+    Index output = strip.origin;
+    output[kH] += row * real.step[kH];
+    output[kW] += (4 * tile + column) * real.step[kW];
+    if (!sum_sparse_window(job, output, strip.channels.count, peaks + column * kPeakColumn + row,
+                           pixels + row * kStripRow + column * kStripChannels)) {
+      return verdict.reject();
+    }
+  }
+}
+
+// `points` starts at the first of these tiles, and at channel 0.
+MSOPS_NOINLINE void write_target(const Job& job, Span tiles, Span channels, const Points points,
+                                 int worker, const Guard& guard) {
+  A* const cells = job.strip_of(worker);
+  job.each_strip(tiles, channels, kStripChannels, [&](const Strip strip) {
+    const Cells real = job.target_cells(strip);
+    for (int64_t tile = 0; tile < strip.tiles.count; ++tile) {
+      A* const pixels = cells + 4 * tile * kStripChannels;
+      V tests[4] = {};  // A product with 0 is NaN for inf and NaN alone.
+      for (int64_t c = 0; c < strip.channels.count; c += L) {
+        const Points first = points.from(strip.tiles.first + tile, strip.origin[kC] + c);
+        const auto read = [&](int row, int column)
+                              MSOPS_INLINE_LAMBDA { return load(first.at(6 * row + column)); };
+        transform<OutputStep>(read, [&](int row, int column, V v) MSOPS_INLINE_LAMBDA {
+          store(pixels + row * kStripRow + column * kStripChannels + c, v);
+          tests[column] = fma(v, V{}, tests[column]);
+        });
+      }
+      const int64_t index = tiles.first + strip.tiles.first + tile;
+      Verdict& verdict = guard.verdict_of(index);
+      if (any(tests[0] + tests[1] != tests[2] + tests[3])) {
+        verdict.reject();
+      } else if (verdict.empty | verdict.faint) {
+        mend_tile(job, strip, real, tile, guard.peaks_of(index), verdict, pixels);
+      }
+    }
+    write_sums(job.plan.problem, job.buffers, real, {cells, kStripStride});
+  });
+}
+
+// The rejected tiles of a batch, summed directly. An item is a few of them and one panel of target
+// channels. It reads the filters piece by piece from the tensor, so nothing is packed in advance.
+class DirectTiles {
+ public:
+  DirectTiles(const Job& job, Span batch, const Guard& guard) : job_(job) {
+    for (int64_t tile = batch.first; tile < batch.end(); ++tile) {
+      if (guard.verdict_of(tile).unsound) tiles_[count_++] = tile;
+    }
+  }
+
+  int64_t items() const { return ceil_div(count_, kTogether) * panels(); }
+
+  MSOPS_NOINLINE void sum(int64_t item, int worker) const {
+    const Winograd& plan = job_.plan;
+    const Span tiles = block_of(item / panels(), kTogether, count_);
+    A* const weights = job_.strip_of(worker);
+    A* const cells = weights + kWeightsSize;
+    A* const sums = cells + kTogether * kCellsSize;
+    int64_t rows[16 * kTogether], outs[16 * kTogether], steps[9 * kChannels];
+    for (int64_t i = 0; i < 16 * tiles.count; ++i) {
+      rows[i] = i / 16 * kCellsSize + dot({0, 0, i / 4 % 4, i % 4}, kCellsStride);
+      outs[i] = i * kPanel;
+    }
+    Upcoming nothing(1);
+    const int64_t pieces = FilterPiece::count(plan) / panels();
+    for (int64_t index = 0; index < pieces; ++index) {
+      const FilterPiece piece(plan, item % panels() * pieces + index);
+      piece.fetch_into(weights, job_);
+      list_steps(piece, steps);
+      for (int64_t i = 0; i < tiles.count; ++i) {
+        stage(tiles_[tiles.first + i], piece, cells + i * kCellsSize);
+      }
+      multiply({cells, rows, steps, 16 * tiles.count, 9 * piece.sources.count, weights, kPanel,
+                piece.targets.count, sums, outs, index > 0, Ahead{}, nothing});
+    }
+    const Span targets = block_of(item % panels(), kPanel, plan.problem.target_channels());
+    for (int64_t i = 0; i < tiles.count; ++i) {
+      write_sums(plan.problem, job_.buffers,
+                 job_.target_cells(strip_of(tiles_[tiles.first + i], targets)),
+                 {sums + 16 * i * kPanel, {0, 0, 4 * kPanel, kPanel, 1}});
+    }
+  }
+
+ private:
+  static constexpr int64_t kTogether = 8, kChannels = FilterPiece::kChannels;
+  static constexpr int64_t kWeightsSize = 9 * kChannels * kPanel, kCellsSize = 36 * kChannels;
+  static constexpr Index kCellsStride{0, 0, 6 * kChannels, kChannels, 1};
+  static_assert(kWeightsSize + kTogether * (kCellsSize + 16 * kPanel) <= kStripSize);
+
+  int64_t panels() const { return ceil_div(job_.plan.problem.target_channels(), kPanel); }
+
+  Strip strip_of(int64_t tile, Span channels) const {
+    Strip only;
+    job_.each_strip({tile, 1}, channels, channels.count, [&](const Strip& strip) { only = strip; });
+    return only;
+  }
+
+  // The offset in a window of each of the piece's rows. The input gradient turns the filters round.
+  void list_steps(const FilterPiece& piece, int64_t* steps) const {
+    for (int64_t tap = 0; tap < 9; ++tap) {
+      const int64_t cell = job_.plan.problem.backward() ? 8 - tap : tap;
+      for (int64_t c = 0; c < piece.sources.count; ++c) {
+        const int64_t step = (tap * piece.cell_step + c * piece.channel_step) / kPanel;
+        steps[step] = dot({0, 0, cell / 3, cell % 3, c}, kCellsStride);
+      }
+    }
+  }
+
+  void stage(int64_t tile, const FilterPiece& piece, A* cells) const {
+    const Clipped<const T> real =
+        job_.source(strip_of(tile, piece.sources), piece.source_tap(job_.plan));
+    if (real.size.pixels() < 36) clear(cells, kCellsSize);
+    fetch(View<A>{cells, kCellsStride}.from({0, 0, real.row, real.column}), real.view, real.size);
+  }
+
+  const Job& job_;
+  int64_t tiles_[MOST_BATCH_TILES];
+  int64_t count_ = 0;
+};
+
+}  // namespace
