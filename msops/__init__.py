@@ -42,6 +42,7 @@ from msops.common.spec import UNKNOWN, OpSpec, TensorSpec
 from msops.common.tensor import Tensor, tensor
 from msops.common.traits import register_traits
 from msops.common.validator import Validator
+from msops.grad.composite import register_composite
 from msops.grad.registry import (
     register_batching,
     register_bprop,
@@ -114,6 +115,7 @@ __all__ = [
     "pytype_to_dtype",
     "register_batching",
     "register_bprop",
+    "register_composite",
     "register_elementwise",
     "register_forward",
     "register_infer_shape",

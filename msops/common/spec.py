@@ -58,7 +58,7 @@ class OpSpec:
     `label` is what errors call it: the function or layer that the user called, or else the name.
     """
 
-    __slots__ = ("attrs", "key", "label", "name")
+    __slots__ = ("_dims", "attrs", "key", "label", "name")
 
     def __init__(self, name: str, attrs: Mapping[str, Any] | None = None, label: str = "") -> None:
         self.name = name
@@ -67,6 +67,7 @@ class OpSpec:
         self.attrs: Mapping[str, Any] = MappingProxyType(frozen)
         # Text tells 1 from True and 1.0, and 0.0 from -0.0, and it remembers its hash.
         self.key = f"{name}{sorted(frozen.items())}"
+        self._dims = list(_dims(tuple(frozen.values())))
 
     def derive(self, name: str | None = None, /, **changes: Any) -> OpSpec:
         """This operator with some attributes changed, or another one with its attributes."""
@@ -86,7 +87,7 @@ class OpSpec:
 
     def dims(self) -> list[Dim]:
         """The unknown sizes that stand in the attributes."""
-        return list(_dims(tuple(self.attrs.values())))
+        return self._dims
 
     def with_dims(self, number: Callable[[Dim], Any]) -> OpSpec:
         """This operator with `number(dim)` in place of each unknown size."""

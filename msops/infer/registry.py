@@ -21,6 +21,8 @@ _MAX_RANK = 32 if np.__version__.startswith("1.") else 64
 
 shape_rules: Registry[str, Callable[..., Any]] = Registry("InferShape", defines_operator=True)
 type_rules: Registry[str, Callable[..., Any]] = Registry("InferType", defines_operator=True)
+# Each composite's definition, from which its other rules follow.
+composites: Registry[str, Callable[..., Any]] = Registry("composite")
 value_dependent: Registry[str, tuple[int, ...]] = Registry("list of value-dependent inputs")
 
 

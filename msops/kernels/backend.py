@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
@@ -17,6 +17,7 @@ from msops.common import context
 from msops.common.errors import BackendError, warn_once
 from msops.common.spec import Array, Arrays, Shape
 from msops.common.validator import Validator
+from msops.infer.elementwise.chain import Chain
 from msops.kernels import memory
 
 BACKENDS = ("reference", "cpu", "cuda", "cuda-sim")
@@ -69,6 +70,9 @@ class Backend:
         copy = self.empty(array.shape, array.dtype.newbyteorder("="))
         copy[...] = array
         return copy
+
+    def compile_chains(self, chains: Iterable[Chain]) -> None:
+        """Offers the elementwise chains of a whole graph, if they are quicker built together."""
 
     def synchronize(self) -> None:
         """Waits for the launches made so far."""

@@ -88,11 +88,15 @@ class ArrayKernel(KernelMod):
     """
 
 
+class DefinedKernel(KernelMod):
+    """A reference kernel that is made of other operators, and so runs on any back end."""
+
+
 class ViewKernel(KernelMod):
     """A kernel whose one output is a view of its one input, for NumPy and CuPy arrays alike.
 
-    Pynative mode returns the view itself. So does a graph if the view `keeps_order`, as a reshape
-    does. Otherwise `launch` copies it.
+    Pynative mode returns the view itself. A graph needs no launch for one that `keeps_order`, as
+    a reshape does. Otherwise `launch` copies it.
     """
 
     takes_strided_inputs = True

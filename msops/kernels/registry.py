@@ -11,7 +11,7 @@ from msops.common.modules import import_all
 from msops.common.registry import Registry
 from msops.common.spec import OpSpec, Specs
 from msops.common.validator import Validator
-from msops.kernels.kernel_mod import ArrayKernel, KernelMod
+from msops.kernels.kernel_mod import ArrayKernel, DefinedKernel, KernelMod
 
 K = TypeVar("K", bound=type[KernelMod])
 
@@ -84,7 +84,7 @@ def choose_kernel(
             from msops.kernels.gpu.glue import on_device
 
             return on_device(cast(type, kernel)), backend
-        return kernel, "reference"
+        return kernel, backend if issubclass(kernel, DefinedKernel) else "reference"
     supported = supported_dtypes(name, backend) | supported_dtypes(name, "reference")
     if not supported:
         raise NotImplementedError(f"For '{name}', no kernel is registered with register_kernel.")

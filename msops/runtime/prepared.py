@@ -45,7 +45,6 @@ class Prepared:
         buffers: What to allocate for them.
         backend: Where the caller's tensors live.
         runner: Where the kernel runs: the same, or the host if only a reference kernel exists.
-        keeps_order: Whether the output of a contiguous input may be that input's own memory.
         is_direct: Whether `kernel.launch` may be called as it is, on the caller's buffers.
     """
 
@@ -84,9 +83,6 @@ class Prepared:
             self._resetter = when_dropped(kernel.reset_resource)
         self.kernel = kernel
         self.is_direct = self.runner is not HOST and not self.is_empty
-        self.keeps_order = (
-            isinstance(kernel, ViewKernel) and kernel.keeps_order and not self.is_empty
-        )
         self.allocations = [
             (self._allocator(spec), spec.shape, spec.dtype.numpy) for spec in self.buffers
         ]

@@ -186,7 +186,7 @@ def test_freezing_refuses_training():
 def test_intermediates_share_the_arena():
     def chain(x):
         for _ in range(20):
-            x = x * x
+            x = ops.softmax(x)
         return x
 
     assert ms.explain(chain, normal(1024)).arena_size == 2 * 4096
@@ -386,7 +386,8 @@ def test_a_residual_fuses_under_a_dynamic_batch_unless_it_might_broadcast():
 
     net = Wrapped(block)
     net.set_inputs(image, image)
-    epilogues = [step.op.attrs.get("epilogue") for step in ms.explain(net, image, image).steps]
+    steps = [step for step in ms.explain(net, image, image).steps if step.op.name != "Transpose"]
+    epilogues = [step.op.attrs.get("epilogue") for step in steps]
     assert epilogues == [("residual",), ("residual",), (), None]
     x, other = normal(3, 2, 3, 3), normal(1, 2, 3, 3)
     np.testing.assert_allclose(ms.jit(net)(x, other), block(x, other), atol=1e-5)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from msops.bridges.replay import is_sized_by_values, replay, trace
+from msops.bridges.tracing import run_traced, trace
 from msops.common.cache import BoundedCache
 from msops.common.dtype import DType, int64
 from msops.common.spec import UNKNOWN, Array, Arrays, Shape, Specs, TensorSpec
 from msops.common.tensor import Tensor
 from msops.grad.transforms import GradOperation
-from msops.runtime.mutation import copy_into
+from msops.runtime.mutation import copy_into, may_overlap
 
 
 class Job(Protocol):
@@ -48,7 +48,7 @@ class Computation:
     def is_sized_by_values(self) -> bool:
         """Whether the operands' shapes may not be enough to tell the result's."""
         nodes = trace(self._results, self.operands).nodes
-        return UNKNOWN in self.result.shape and any(map(is_sized_by_values, nodes))
+        return UNKNOWN in self.result.shape and any(node.is_sized_by_values() for node in nodes)
 
     def infer_shape(self, specs: Specs) -> Shape:
         key = tuple(specs)
@@ -56,14 +56,14 @@ class Computation:
             return known
         return self._shapes.put(key, trace(self._results, key).output[0].spec.shape)
 
-    def evaluate(self, operands: Arrays, out: Array | None = None) -> Array:
-        return replay(self._results, operands, out)[0]
+    def evaluate(self, operands: Arrays, out: Arrays = ()) -> Array:
+        return run_traced(self._results, operands, out)[0]
 
     def run(self, operands: Arrays, out: Array) -> None:
-        result = self.evaluate(operands, out)
+        result = self.evaluate(operands, [out])
         if result.shape != out.shape:
             raise RuntimeError(f"MindSpore expects shape {out.shape}, but got {result.shape}.")
-        if result is not out:
+        if not may_overlap(result, out):
             copy_into(out, result)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from msops.bridges.mindspore import shim as mindspore_shim
 from msops.bridges.mindspore.computation import Computation, Gradient, Job, Measure, Ruled
-from msops.bridges.replay import check_operator, trace
+from msops.bridges.tracing import check_operator, trace
 from msops.common.dtype import ALL_DTYPES, COMPLEXES, FLOATS
 from msops.common.errors import TraceError
 from msops.common.spec import UNKNOWN, TensorSpec

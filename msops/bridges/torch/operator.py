@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from msops.bridges.replay import check_operator
 from msops.bridges.torch.launch import TORCH_DTYPES, Tensors, call_op, dtype_of, library
 from msops.bridges.torch.program import Described, HostInterpreter
+from msops.bridges.tracing import check_operator
 from msops.common import tensor
 from msops.common.dim import Dim
 from msops.common.spec import OpSpec, TensorSpec

@@ -7,21 +7,20 @@ that uses. Both are named by text, so a graph that was compiled in one process r
 from __future__ import annotations
 
 import functools
-import itertools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msops.bridges.replay import refuse_parameter, replay
+from msops.bridges.tracing import refuse_parameter, run_traced
 from msops.common.cache import BoundedCache
 from msops.common.dtype import FLOATS, DType, as_dtype
 from msops.common.interpreter import Abstract, Interpreter
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, Arrays, OpSpec, Specs, TensorSpec
 from msops.common.tensor import Tensor, wrap
+from msops.grad.composite import pull_back
 from msops.grad.registry import bprops, forward_rules
 from msops.grad.tape import checked_gradients, filled_like
-from msops.grad.transforms import GradOperation
 from msops.infer.registry import infer
 from msops.runtime.dispatch import as_outputs, as_result, call
 
@@ -121,9 +120,9 @@ class Program:
         """The results, each dense and in memory of its own."""
         rank = self._rank
         if rank < 0:
-            return replay(self._function, operands)
+            return run_traced(self._function, operands)
         operands = [x.transpose(self._to_last) if x.ndim == rank else x for x in operands]
-        results = replay(self._function, operands)
+        results = run_traced(self._function, operands)
         return [y.transpose(self._to_first) if y.ndim == rank else y for y in results]
 
     def _function(self, *operands: Tensor) -> tuple[Tensor, ...]:
@@ -147,7 +146,7 @@ class Program:
             gradients = self._bprop(primals, rest, needs)
         else:
             below = program_for(self.op, self.channels_last, None, self.orders[:-1])
-            gradients = _pull_back(below._derivative, primals, rest, needs)
+            gradients = pull_back(below._derivative, primals, rest, needs)
         return [
             filled_like(x, 0) if gradient is None else gradient
             for x, gradient, need in zip(primals, gradients, needs, strict=True)
@@ -168,25 +167,6 @@ class Program:
             out = saved if isinstance(out, tuple) else saved[0]
         gradients = bprop(op, *inputs, out, as_result(douts), needs=needs)
         return checked_gradients(op, inputs, needs, gradients)
-
-
-def _pull_back(
-    function: Callable[[Sequence[Tensor]], Sequence[Tensor]],
-    primals: Sequence[Tensor],
-    cotangents: Sequence[Tensor],
-    needs: Needs,
-) -> Any:
-    """The gradients of `function`, which runs again under a tape."""
-
-    def of_needed(*needed: Tensor) -> tuple[Tensor, ...]:
-        tracked = iter(needed)
-        return tuple(
-            function([next(tracked) if n else x for x, n in zip(primals, needs, strict=True)])
-        )
-
-    differentiate = GradOperation(get_all=True, sens_param=True)(of_needed)
-    found = iter(differentiate(*itertools.compress(primals, needs), tuple(cotangents)))
-    return [next(found) if need else None for need in needs]
 
 
 def program_for(

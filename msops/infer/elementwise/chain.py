@@ -11,6 +11,7 @@ float32. They are rounded where they are stored, cast or compared.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msops.common.dtype import DType
@@ -57,6 +58,16 @@ class Chain(NamedTuple):
     def reading(self, dtype: DType) -> Chain:
         """With input 0 in another dtype: the float32 sums of a half type, say."""
         return self._replace(inputs=(dtype, *self.inputs[1:]))
+
+    def with_inputs(self, places: Sequence[int]) -> Chain:
+        """With input i at `places[i]`. Several may share a place."""
+        count = max(places) + 1
+        numbers = [*places, *range(count, count + len(self.steps))]
+        return Chain(
+            tuple(self.inputs[places.index(place)] for place in range(count)),
+            tuple(s._replace(operands=tuple(numbers[v] for v in s.operands)) for s in self.steps),
+            tuple(numbers[value] for value in self.outputs),
+        )
 
     def __str__(self) -> str:
         return " > ".join(step.name for step in self.steps)

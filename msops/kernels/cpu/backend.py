@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from msops.common.spec import Array
+from msops.infer.elementwise.chain import Chain
 from msops.kernels.backend import Backend
+from msops.kernels.cpu.elementwise.library import compile_together
 from msops.kernels.cpu.movement.layout import copy_into
 from msops.kernels.cpu.toolchain import get_toolchain
 
@@ -25,3 +29,6 @@ class CpuBackend(Backend):
         copy = self.empty(array.shape, array.dtype.newbyteorder("="))
         copy_into(copy, array)
         return copy
+
+    def compile_chains(self, chains: Iterable[Chain]) -> None:
+        compile_together(chains)

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msops.kernels.memory import align
+import numpy as np
+
+from msops.common.cache import BoundedCache
+from msops.common.spec import Array
+from msops.kernels.memory import ALIGNMENT, address, align
+
+_FRAMES_KEPT = 64
 
 
 class Lifetime(NamedTuple):
@@ -14,18 +21,82 @@ class Lifetime(NamedTuple):
     last: int  # The last step that reads it.
 
 
+class _Gaps:
+    """The free stretches below `top`. Neighbours are joined."""
+
+    def __init__(self) -> None:
+        self.top = 0
+        self._by_size: list[tuple[int, int]] = []  # Each one's size and start, in order.
+        self._ends: dict[int, int] = {}  # By start.
+        self._starts: dict[int, int] = {}  # By end.
+
+    def _remove(self, start: int) -> int:
+        end = self._ends.pop(start)
+        del self._starts[end]
+        del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
+        return end
+
+    def give(self, start: int, end: int) -> None:
+        if start == end:
+            return
+        if start in self._starts:
+            start = self._starts[start]
+            self._remove(start)
+        if end in self._ends:
+            end = self._remove(end)
+        self._ends[start], self._starts[end] = end, start
+        bisect.insort(self._by_size, (end - start, start))
+
+    def take(self, size: int) -> int:
+        """From the smallest gap that is large enough, or else by raising the top."""
+        place = bisect.bisect_left(self._by_size, (size, 0))
+        if place < len(self._by_size):
+            start = self._by_size[place][1]
+            self.give(start + size, self._remove(start))
+            return start
+        start = self._starts.get(self.top, self.top)
+        if start < self.top:
+            self._remove(start)
+        self.top = start + size
+        return start
+
+
 def plan_offsets(buffers: Sequence[Lifetime]) -> tuple[list[int], int]:
-    """Each buffer's offset, and the arena's size. The largest go first, each to the lowest gap."""
-    offsets, placed = [0] * len(buffers), list[tuple[int, int, Lifetime]]()
-    for index in sorted(range(len(buffers)), key=lambda i: -buffers[i].size):
-        buffer, offset = buffers[index], 0
-        size = align(buffer.size)
-        for start, end, other in placed:
-            if other.first <= buffer.last and buffer.first <= other.last:
-                if offset + size <= start:
-                    break
-                offset = max(offset, end)
-        offsets[index] = offset
-        placed.append((offset, offset + size, buffer))
-        placed.sort()
-    return offsets, max((end for _, end, _ in placed), default=0)
+    """Each buffer's offset, and the arena's size. It allocates and frees step by step."""
+    births = [(each.first, False, -each.size, index) for index, each in enumerate(buffers)]
+    deaths = [(each.last, True, 0, index) for index, each in enumerate(buffers)]
+    offsets, gaps = [0] * len(buffers), _Gaps()
+    for _, dies, _, index in sorted(births + deaths):
+        size = align(buffers[index].size)
+        if dies:
+            gaps.give(offsets[index], offsets[index] + size)
+        else:
+            offsets[index] = gaps.take(size)
+    return offsets, gaps.top
+
+
+class Arena:
+    """Host memory for one replay at a time, with the views of it that each plan has made."""
+
+    def __init__(self, size: int) -> None:
+        raw = np.empty(size + ALIGNMENT, np.uint8)  # Not pooled: one that is outgrown is freed.
+        start = -address(raw) % ALIGNMENT
+        self.block = raw[start : start + size]
+        self.frames: BoundedCache[object, list[Array]] = BoundedCache(_FRAMES_KEPT)
+
+
+class Arenas:
+    """The idle arenas of one function. All its shapes share them, and each thread takes its own."""
+
+    def __init__(self) -> None:
+        self._idle: list[Arena] = []
+
+    def take(self, size: int) -> Arena:
+        try:
+            arena = self._idle.pop()
+        except IndexError:
+            return Arena(size)
+        return arena if arena.block.size >= size else Arena(size)
+
+    def give(self, arena: Arena) -> None:
+        self._idle.append(arena)

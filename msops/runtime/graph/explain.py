@@ -9,6 +9,7 @@ from typing import Any
 from msops.common.spec import UNKNOWN, Array, OpSpec, TensorSpec
 from msops.common.tensor import Placeholder, Tensor
 from msops.common.validator import Validator
+from msops.infer.elementwise.chain import chain_of
 from msops.kernels.registry import choose_kernel
 from msops.runtime.graph.ir import Node, Value
 from msops.runtime.graph.jit import Compiled
@@ -19,7 +20,7 @@ from msops.runtime.prepared import spec_of
 
 @dataclass(frozen=True)
 class Step:
-    """One launch. `workspace_size` is None if the step is planned only at run time."""
+    """One launch: a view has none. `workspace_size` is None if it is planned only at run time."""
 
     op: OpSpec
     outputs: tuple[TensorSpec, ...]
@@ -72,6 +73,7 @@ def explain(fn: Callable[..., Any], *inputs: Any, **kwargs: Any) -> Explanation:
         node.outputs: _step(program, node, plan, index)
         for stage, plan in zip(program.stages, plans, strict=True)
         for index, node in enumerate(stage.nodes)
+        if node.outputs[0] not in stage.bases
     }
     arena_size = max((plan.arena_size for plan in plans if plan), default=0)
     text = "\n".join(_lines(program, steps, arena_size))
@@ -125,12 +127,17 @@ def _lines(program: Program, steps: dict[Any, Step], arena_size: int) -> Iterato
         if number:
             yield "  -- inference resumes here, with the values computed so far"
         for node in stage.nodes:
-            step = steps[node.outputs]
             results = ", ".join(f"{value}: {value.spec}" for value in node.outputs)
             yield f"  {results} = {node.op.name}({', '.join(map(repr, node.inputs))})"
             shown = {k: v for k, v in node.op.attrs.items() if repr(v) not in ("None", "()")}
+            chain = shown.pop("chain", None)
             if shown:
                 yield "      " + ", ".join(f"{name}={value!r}" for name, value in shown.items())
+            if chain:
+                yield f"      chain {chain_of(node.op)}"
+            if (step := steps.get(node.outputs)) is None:
+                yield "      a view, with no launch"
+                continue
             size = step.workspace_size
             workspace = "planned at run time" if size is None else f"workspace {size:,} bytes"
             yield f"      kernel {step.kernel} on {step.backend}, {workspace}"

@@ -18,6 +18,7 @@ from msops.common.tree import fingerprint, leaves, map_leaves
 from msops.common.validator import Validator
 from msops.kernels.backend import select_backend
 from msops.runtime.dispatch import present
+from msops.runtime.graph.arena import Arenas
 from msops.runtime.graph.program import Program
 from msops.runtime.graph.trace import Freezer, Stateful, Tracer, depend_on, is_graph_input
 
@@ -93,6 +94,7 @@ class Compiled:
         self._fullgraph, self._freeze = fullgraph, freeze
         self._snapshot: dict[int, tuple[Parameter, Array]] = {}
         self._entries: BoundedCache[Hashable, list[_Entry]] = BoundedCache(SIGNATURES_KEPT)
+        self._arenas = Arenas()
         self._warned: set[str] = set()
 
     def __get__(self, instance: object, kind: type | None = None) -> Compiled:
@@ -195,7 +197,7 @@ class Compiled:
         # Parameters on a GPU select it, even if this call's inputs come from the host.
         backend = select_backend([*arrays, *(p._data for p in graph.parameters.values())])
         states = [(owner, owner._graph_state()) for owner in tracer.owners.values()]
-        return _Entry(Program(graph, backend, freeze=self._freeze), states)
+        return _Entry(Program(graph, backend, freeze=self._freeze, arenas=self._arenas), states)
 
 
 def _as_tensor_if_array(leaf: Any) -> Any:

@@ -9,15 +9,19 @@ from msops.common.cache import BoundedCache
 from msops.common.dim import Dim
 from msops.common.spec import UNKNOWN, Array, Arrays, Specs
 from msops.common.tensor import wrap
-from msops.common.tree import map_leaves
+from msops.common.tree import leaves, map_leaves
 from msops.common.validator import Validator
 from msops.infer.registry import value_dependent_inputs
 from msops.kernels.backend import Backend
-from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.kernel_mod import ViewKernel
 from msops.runtime.dispatch import resident
+from msops.runtime.graph.arena import Arenas
 from msops.runtime.graph.ir import Graph, Node, Value
+from msops.runtime.graph.passes.constants import shared
 from msops.runtime.graph.passes.driver import optimize
+from msops.runtime.graph.passes.fusion import chains_in
 from msops.runtime.graph.plan import Plan, Stage
+from msops.runtime.graph.sizes import Sizes
 from msops.runtime.mutation import overwrite_all
 from msops.runtime.prepared import spec_of
 
@@ -28,44 +32,63 @@ def _valued_inputs(node: Node) -> list[Value]:
     return [node.inputs[i] for i in value_dependent_inputs(node.op.name) if i < len(node.inputs)]
 
 
-def _is_data_dependent(node: Node, backend: Backend) -> bool:
-    kind, _ = node.kernel(backend.name)
-    return kind.output_bounds is not KernelMod.output_bounds
-
-
-def _runs(graph: Graph, backend: Backend) -> Iterator[list[Node]]:
+def _runs(graph: Graph) -> Iterator[list[Node]]:
     """Cuts the graph wherever inference has to wait for a launch."""
-    run: list[Node] = []
+    run, made = list[Node](), set[Value]()
     for node in graph.nodes:
-        if any(value in earlier.outputs for value in _valued_inputs(node) for earlier in run):
+        if not made.isdisjoint(_valued_inputs(node)):
             yield run
-            run = []
+            run, made = [], set()
         run.append(node)
-        if _is_data_dependent(node, backend):
+        made.update(node.outputs)
+        if node.is_sized_by_data():
             yield run
-            run = []
+            run, made = [], set()
     if run:
         yield run
 
 
-def _stages(graph: Graph, backend: Backend) -> list[Stage]:
+def _bases(graph: Graph, backend: Backend) -> dict[Value, Value]:
+    """For each view that keeps the order of its elements, the value whose memory it shares."""
+    bases: dict[Value, Value] = {}
+    for node in graph.nodes:
+        kind, _ = node.kernel(backend.name)
+        if issubclass(kind, ViewKernel) and kind.keeps_order:
+            bases[node.outputs[0]] = bases.get(node.inputs[0], node.inputs[0])
+    return bases
+
+
+def _stages(graph: Graph, bases: dict[Value, Value]) -> list[Stage]:
     stages, needed_later = list[Stage](), set(graph.results())
-    for nodes in reversed(list(_runs(graph, backend))):
+    for nodes in reversed(list(_runs(graph))):
         made = dict.fromkeys(value for node in nodes for value in node.outputs)
         imports = [v for v in dict.fromkeys(v for n in nodes for v in n.needs()) if v not in made]
         valued = {value for node in nodes for value in _valued_inputs(node)}
-        stages.append(Stage(nodes, imports, valued, [v for v in made if v in needed_later]))
+        stages.append(Stage(nodes, imports, valued, [v for v in made if v in needed_later], bases))
         needed_later.update(imports)
     return stages[::-1]
 
 
 class Program:
-    def __init__(self, graph: Graph, backend: Backend, *, freeze: bool) -> None:
+    """The one runner of graphs: for `jit`, for composites and for the bridges.
+
+    Given `arenas`, it keeps host memory there between replays.
+    """
+
+    def __init__(
+        self, graph: Graph, backend: Backend, *, freeze: bool, arenas: Arenas | None = None
+    ) -> None:
         optimize(graph, backend, freeze=freeze)
-        graph.constants = {value: backend.adopt(a) for value, a in graph.constants.items()}
-        self.graph, self.backend = graph, backend
-        self._frozen = graph.constants if freeze else {}
-        self.stages = _stages(graph, backend)
+        graph.constants = {
+            value: shared(backend.adopt(array), backend) if freeze else backend.adopt(array)
+            for value, array in graph.constants.items()
+        }
+        backend.compile_chains(chains_in(graph, backend))
+        self.graph, self.backend, self._freeze = graph, backend, freeze
+        # A device may still be using an arena. Its own pool knows when, stream by stream.
+        self._arenas = None if backend.on_device else arenas
+        bases = _bases(graph, backend)
+        self.stages = _stages(graph, bases)
         self._plans: list[BoundedCache[Any, Plan]] = [BoundedCache(PLANS_KEPT) for _ in self.stages]
         # The imports that can differ between replays in a way that matters to a plan.
         self._varying = [
@@ -77,12 +100,19 @@ class Program:
             ]
             for stage in self.stages
         ]
-        self._computed = {value for stage in self.stages for value in stage.exports}
+        launched = {value for node in graph.nodes for value in node.outputs} - bases.keys()
+        # The results that lie in memory which a replay allocates, each with that memory's value.
+        homes = {value: bases.get(value, value) for value in graph.results()}
+        self._buffers = {value: base for value, base in homes.items() if base in launched}
 
     def plan(self, stage: Stage, specs: Specs) -> Plan:
-        return Plan(stage, specs, self.backend, self._frozen)
+        return Plan(self.graph, stage, specs, self.backend, freeze=self._freeze)
 
-    def run(self, inputs: Arrays) -> Any:
+    def run(self, inputs: Arrays, out: Arrays = ()) -> Any:
+        """The function's result, each tensor in memory of its own.
+
+        Contiguous buffers in `out`, one for each tensor, become that memory where they can.
+        """
         graph, backend = self.graph, self.backend
         adopt = backend.adopt
         arrays = graph.constants.copy()
@@ -90,6 +120,7 @@ class Program:
             arrays[value] = adopt(array)
         for value, parameter in graph.parameters.items():
             arrays[value] = adopt(resident(parameter, backend))
+        into = self._targets(out) if out else {}
         for stage, plans, varying in zip(self.stages, self._plans, self._varying, strict=True):
             imports = [arrays[value] for value in stage.imports]
             key = tuple(
@@ -99,27 +130,30 @@ class Program:
             if plan is None:
                 specs = [spec_of(arrays[v], with_value=v in stage.valued) for v in stage.imports]
                 plan = plans.put(key, self.plan(stage, specs))
-            arrays.update(zip(stage.exports, plan.run(imports), strict=True))
+            arrays.update(zip(stage.exports, plan.run(imports, self._arenas, into), strict=True))
         return self._finish(arrays)
 
+    def _targets(self, out: Arrays) -> dict[Value, Array]:
+        pairs = zip(leaves(self.graph.output), out, strict=True)
+        # Reversed, since the first result in a buffer is the one that is not copied.
+        return {self._buffers[y]: array for y, array in reversed(list(pairs)) if y in self._buffers}
+
     def _finish(self, arrays: dict[Value, Array]) -> Any:
-        unclaimed = self._computed.copy()
+        buffers, claimed = self._buffers, set[Value]()
 
         def result(leaf: Any) -> Any:
-            if isinstance(leaf, Dim):
-                return leaf.evaluate(lambda value: arrays[value].shape)
-            if not isinstance(leaf, Value):
-                return leaf
-            if leaf in unclaimed:
-                unclaimed.remove(leaf)
-                return wrap(arrays[leaf])
-            return wrap(arrays[leaf].copy())  # An input, a Parameter, a constant or a repeat.
+            if isinstance(leaf, Value):
+                if leaf in buffers and buffers[leaf] not in claimed:
+                    claimed.add(buffers[leaf])
+                    return wrap(arrays[leaf])
+                return wrap(arrays[leaf].copy())  # An input, a Parameter, a constant or a repeat.
+            return Sizes.among(self.graph, arrays).of(leaf) if isinstance(leaf, Dim) else leaf
 
         output = map_leaves(result, self.graph.output)
         # Every new value is checked and in hand before the first Parameter changes.
         updates = []
         for parameter, value in self.graph.updates:
-            array = arrays[value] if value in self._computed else arrays[value].copy()
+            array = arrays[value] if value in buffers else arrays[value].copy()
             if array.shape != parameter.shape:
                 Validator("Assign").check_shape("value", array.shape, parameter.shape)
             updates.append((parameter, array))

@@ -1,0 +1,142 @@
+"""Runs chains of convolutions, and what lies between them, with channels last.
+
+That is their kernels' best layout. A transpose back follows each node that is moved, and all but
+those at the ends of a chain are then dead code.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msops.common.spec import OpSpec
+from msops.common.traits import traits_of
+from msops.infer.channels_last import IMAGE_RANK, to_first, to_last
+from msops.kernels.backend import Backend
+from msops.runtime.graph.ir import Graph, Node, Value
+from msops.runtime.graph.passes.dead_code import remove_dead_code
+from msops.runtime.graph.passes.reshapes import even_ranks
+from msops.runtime.graph.passes.rewriter import Rewriter
+from msops.runtime.graph.passes.transposes import moves_nothing
+
+_TRANSPOSE = OpSpec("Transpose")
+_DEEPEST_RECIPE = 16
+
+
+def _images(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if value.spec.ndim >= IMAGE_RANK]
+
+
+def _form(node: Node) -> OpSpec | None:
+    """The operator that does the node's work on channels-last images."""
+    traits = traits_of(node.op.name)
+    if not _images(node.inputs + node.outputs):
+        return None
+    if traits.channels_last:
+        return traits.channels_last(node.op, *(value.symbolic for value in node.inputs))
+    return node.op if traits.elementwise else None
+
+
+def _chained(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes that prefer channels last, in each connected part that repeats one of them. A
+    lone convolution, even with its gradients, would spend on transposes all that it gained."""
+    leaders: dict[Value, Value] = {}
+
+    def leader(value: Value) -> Value:
+        while (above := leaders.setdefault(value, value)) is not value:
+            leaders[value] = leaders[above]
+            value = above
+        return value
+
+    for node in nodes:
+        first, *others = _images(node.inputs + node.outputs)
+        for value in others:
+            leaders[leader(value)] = leader(first)
+    anchors = [node for node in nodes if traits_of(node.op.name).prefers_channels_last]
+    parts = [leader(_images(node.inputs + node.outputs)[0]) for node in anchors]
+    counts = Counter(zip(parts, (node.op.name for node in anchors), strict=True))
+    chains = {part for (part, _), count in counts.items() if count > 1}
+    return [node for node, part in zip(anchors, parts, strict=True) if part in chains]
+
+
+class _Mover:
+    def __init__(self, graph: Graph) -> None:
+        self._constants = graph.constants
+        movable = [node for node in graph.nodes if _form(node)]
+        self.anchors = {node.outputs for node in _chained(movable)}
+        self._wanted: set[Value] = set()  # What flows into an anchor.
+        for node in reversed(movable):
+            if node.outputs in self.anchors or not self._wanted.isdisjoint(node.outputs):
+                self._wanted.update(node.inputs)
+        self._twins: dict[Value, Value] = {}  # Each value's channels-last form.
+        self._moved: set[Value] = set()  # Those that are made in that form.
+        # The nodes that could make their output in either form at no cost, as a broadcast can.
+        self._recipes: dict[Value, tuple[Node, OpSpec, int]] = {}
+
+    def rule(self, rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
+        op = _form(node)
+        if op is None:
+            return None
+        needs_no_transpose = all(self._is_at_hand(node, value) for value in node.inputs)
+        is_worth_it = needs_no_transpose or not self._wanted.isdisjoint(node.outputs)
+        follows = is_worth_it and not self._moved.isdisjoint(node.inputs)
+        if follows or node.outputs in self.anchors:
+            rewriter.note("operators moved to channels-last")
+            return [self._moved_back(rewriter, twin) for twin in self._move(rewriter, node, op)]
+        if needs_no_transpose and len(node.outputs) == 1:
+            depths = [self._recipes[value][2] for value in node.inputs if value in self._recipes]
+            if (depth := max(depths, default=0)) < _DEEPEST_RECIPE:
+                self._recipes[node.outputs[0]] = node, op, depth + 1
+        return None
+
+    def _is_at_hand(self, node: Node, value: Value) -> bool:
+        shape = _aligned(node, value)
+        is_alike = moves_nothing(shape, to_last(range(len(shape))))
+        is_known = shape is value.shape and (value in self._twins or value in self._recipes)
+        return is_alike or is_known or value in self._constants
+
+    def _move(self, rewriter: Rewriter, node: Node, op: OpSpec) -> Sequence[Value]:
+        inputs = []
+        for value in node.inputs:
+            shape = _aligned(node, value)
+            value = value if shape is value.shape else rewriter.reshape(value, shape)
+            inputs.append(self._twin(rewriter, value))
+        outputs = rewriter.place(op, *inputs)
+        for old, new in zip(node.outputs, outputs, strict=True):
+            new.shape = to_last(old.shape)
+        return outputs
+
+    def _twin(self, rewriter: Rewriter, value: Value) -> Value:
+        rank = value.spec.ndim
+        if rank >= IMAGE_RANK and value not in self._twins:
+            perm = to_last(range(rank))
+            if value in self._recipes and not moves_nothing(value.shape, perm):
+                (twin,) = self._move(rewriter, *self._recipes[value][:2])
+            else:
+                (twin,) = rewriter.place(_TRANSPOSE.derive(perm=perm), value)
+            self._twins[value] = twin
+        return self._twins.get(value, value)
+
+    def _moved_back(self, rewriter: Rewriter, twin: Value) -> Value:
+        rank = twin.spec.ndim
+        if rank < IMAGE_RANK:
+            return twin
+        (back,) = rewriter.place(_TRANSPOSE.derive(perm=to_first(range(rank))), twin)
+        self._twins[back] = twin
+        self._moved.add(back)
+        return back
+
+
+def _aligned(node: Node, value: Value) -> tuple[int, ...]:
+    """An input's shape, with the leading axes that broadcasting gives it."""
+    missing = node.outputs[0].spec.ndim - value.spec.ndim
+    broadcasts = traits_of(node.op.name).elementwise and value.spec.ndim and missing
+    return (1,) * missing + value.shape if broadcasts else value.shape
+
+
+def move_channels_last(graph: Graph, backend: Backend) -> None:
+    if any(traits_of(node.op.name).prefers_channels_last for node in graph.nodes):
+        Rewriter(graph, backend, even_ranks).sweep()
+        remove_dead_code(graph)
+        if (mover := _Mover(graph)).anchors:
+            Rewriter(graph, backend, mover.rule).sweep()
