@@ -143,6 +143,18 @@ MSOPS_INLINE void for_each_task(const Plan& plan, Run run) {
   });
 }
 
+// If each output takes one contiguous row in one part, calls run(output, start, count) for them all
+// on the thread pool, and returns true. Short rows would spend most of a Task's time on its setup.
+template <class Run>
+MSOPS_INLINE bool for_each_plain_row(const Plan& plan, Run run) {
+  if (!plan.along_rows || plan.summed.rank > 1 || plan.parts > 1) return false;
+  const int64_t count = plan.summed.size;
+  parallel_ranges(plan.kept.size, (1 << 15) / max(count, 16), [=](int64_t row, int64_t end, int) {
+    for (const Run own = run; row < end; ++row) own(row, row * count, count);
+  });
+  return true;
+}
+
 // term(at, own, terms) sets `Terms` vectors. `at` is a Cursor into arrays shaped like the input,
 // and `own` into those shaped like the output. finish(output, totals) gets each output's sums.
 template <class T, int Terms, class Term, class Finish>

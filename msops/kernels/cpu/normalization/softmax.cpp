@@ -19,15 +19,16 @@ constexpr int kWidth = kLanes<T>;
 constexpr int64_t kChunk = 1 << 13;  // Elements.
 constexpr int64_t kBlock = 8;        // So many powers are added before the sum moves to double.
 
-// Whether the output can hold the powers until they are divided.
-template <bool Log>
-constexpr bool kKeepsPowers = !Log && !is_half<T>;
+// Whether the output holds the powers until they are divided. Reading back a partial vector would
+// wait for the stores that it overlaps, which takes longer than computing it again.
+template <bool Log, class At>
+constexpr bool kKeepsPowers = !Log && !is_half<T> && is_same<At, map::Cursor<map::kWhole>>;
 
 // The second pass, for one vector.
 template <bool Log, class At>
 static MSOPS_INLINE Numbers power_at(At at, const T* x, T* y, Numbers greatest) {
   const Numbers power = math::exp(at.get(x) - greatest);
-  if constexpr (kKeepsPowers<Log>) at.put(y, power);
+  if constexpr (kKeepsPowers<Log, At>) at.put(y, power);
   return power;
 }
 
@@ -43,7 +44,7 @@ static MSOPS_INLINE void finish_at(At at, const T* x, T* y, Numbers greatest, Nu
   if constexpr (Log) {
     at.put(y, (at.get(x) - greatest) - normalizer);
   } else {
-    at.put(y, (kKeepsPowers<Log> ? at.get(y) : math::exp(at.get(x) - greatest)) * normalizer);
+    at.put(y, (kKeepsPowers<Log, At> ? at.get(y) : math::exp(at.get(x) - greatest)) * normalizer);
   }
 }
 

@@ -29,26 +29,35 @@ static constexpr Lane highest() {
   return Lane(~uint64_t{0} >> (64 - 8 * sizeof(Lane) + sign_bits));
 }
 
-struct Greatest {
+// A fold has a neutral element, and joins two numbers. Its `join` takes NaN too.
+template <class Fold>
+struct KeepsNan {
+  template <class V>
+  static MSOPS_INLINE V join(V a, V b) {
+    return a == a ? Fold::join_numbers(a, b) : a;
+  }
+};
+
+struct Greatest : KeepsNan<Greatest> {
   static constexpr Lane kNeutral = -highest() - 1;  // For unsigned integers, this wraps to 0.
   template <class V>
-  static MSOPS_INLINE V join(V a, V b) {
-    return a == a ? max(a, b) : a;
+  static MSOPS_INLINE V join_numbers(V a, V b) {
+    return max(a, b);
   }
 };
 
-struct Least {
+struct Least : KeepsNan<Least> {
   static constexpr Lane kNeutral = highest();
   template <class V>
-  static MSOPS_INLINE V join(V a, V b) {
-    return a == a ? min(a, b) : a;
+  static MSOPS_INLINE V join_numbers(V a, V b) {
+    return min(a, b);
   }
 };
 
-struct Total {
+struct Total : KeepsNan<Total> {
   static constexpr Lane kNeutral = 0;
   template <class V>
-  static MSOPS_INLINE V join(V a, V b) {
+  static MSOPS_INLINE V join_numbers(V a, V b) {
     return a + b;
   }
 };
@@ -63,12 +72,20 @@ static MSOPS_INLINE Lanes read(const T* x, int64_t count, Lane fill) {
 }
 
 template <class Fold, class V>
-static MSOPS_INLINE Element<V> join_lanes(V v) {
+static MSOPS_INLINE Element<V> join_halves(V v) {
   if constexpr (lanes_of<V> == 2) {
-    return Fold::join(v[0], v[1]);
+    return Fold::join_numbers(v[0], v[1]);
   } else {
-    return join_lanes<Fold>(Fold::join(low_half(v), high_half(v)));
+    return join_halves<Fold>(Fold::join_numbers(low_half(v), high_half(v)));
   }
+}
+
+template <class Fold>
+static MSOPS_INLINE Lane join_lanes(Lanes lanes) {
+  if constexpr (kFloating) {
+    if (any(lanes != lanes)) return reduce_add(lanes);  // A NaN.
+  }
+  return join_halves<Fold>(lanes);
 }
 
 template <class Fold>
@@ -139,11 +156,16 @@ template <class Fold>
 static int fold(const sums::Plan& plan, const Buffers& buffers) {
   const T* x = buffers.input<T>(0);
   T* y = buffers.output<T>(0);
+  const auto finish = [=](int64_t output, Lane result) { y[output] = T(result); };
+  const auto plain_row = [=](int64_t output, int64_t start, int64_t count) MSOPS_INLINE_LAMBDA {
+    const Lanes joined = join_run<Fold>(splat<Lanes>(Fold::kNeutral), x + start, count);
+    finish(output, join_lanes<Fold>(joined));
+  };
+  if (sums::for_each_plain_row(plan, plain_row)) return 0;
   const auto run = [&](const Task& task, auto emit) {
     if (plan.along_rows) return fold_row<Fold>(plan, x, task, emit);
     fold_columns<Fold>(plan, x, task, emit);
   };
-  const auto finish = [=](int64_t output, Lane result) { y[output] = T(result); };
   return reduce<Lane>(plan, buffers, run, Fold::template join<Lane>, finish);
 }
 
@@ -180,7 +202,7 @@ static Winner argmax_row(const T* row, int64_t begin, int64_t end) {
     const auto matches = greatest == greatest ? next == greatest : next != next;
     if (any(matches)) {
       const Positions lanes = matches ? iota<Positions>() : splat<Positions>(kWidth);
-      return {greatest, i + join_lanes<Least>(lanes)};
+      return {greatest, i + join_halves<Least>(lanes)};
     }
   }
   return {greatest, begin};  // An empty part, which beats no other.

@@ -55,28 +55,30 @@ namespace msops::detail {
 template <class V>
 using FitsOf = Fits<Element<V>>;
 
+inline constexpr double kPerLog2 = 1.4426950408889634;
+
 // x = multiple * log(2) + rest, where the rest is at most log(2) / 2 in size.
 template <class V>
 struct Exponential {
   Rounded<V> multiple;
   V rest;
 
-  MSOPS_INLINE explicit Exponential(V x) : multiple(x, 1.4426950408889634) {
+  MSOPS_INLINE explicit Exponential(V x) : multiple(x, kPerLog2) {
     rest = fma(multiple.value, splat<V>(-FitsOf<V>::kLog2[0]), x);
     rest = fma(multiple.value, splat<V>(-FitsOf<V>::kLog2[1]), rest);
   }
 
-  MSOPS_INLINE V expm1_of_rest() const {
-    return fma(rest * rest, polynomial(rest, FitsOf<V>::kExpm1), rest);
+  // exp(rest)
+  MSOPS_INLINE V fraction() const {
+    const V one = splat<V>(1);
+    return fma(fma(polynomial(rest, FitsOf<V>::kExp), rest, one), rest, one);
   }
 };
 
-// exp(x), where half of x would neither overflow nor underflow.
+// expm1(x), for an x that is at most log(2) / 2 in size.
 template <class V>
-MSOPS_INLINE V exp_of_bounded(V x) {
-  const Exponential<V> parts(x);
-  const V one = splat<V>(1), tail = polynomial(parts.rest, FitsOf<V>::kExp);
-  return parts.multiple.scale(fma(fma(tail, parts.rest, one), parts.rest, one));
+MSOPS_INLINE V small_expm1(V x) {
+  return fma(x * x, polynomial(x, FitsOf<V>::kExpm1), x);
 }
 
 // log(x) + small, where `small` is below x's relative precision.
@@ -158,8 +160,13 @@ namespace msops::math {
 
 template <class V>
 MSOPS_INLINE V exp(V x) {
-  const V bound = splat<V>(detail::Format<V>::kSingle ? 170 : 1400);
-  return detail::exp_of_bounded(detail::at_most(detail::at_least(x, -bound), bound));
+  constexpr bool kSingle = detail::Format<V>::kSingle;
+  const V low = splat<V>(kSingle ? -104 : -746), high = splat<V>(kSingle ? 89 : 710);
+  V bounded = detail::at_most(x, high);
+  if constexpr (!detail::Rounded<V>::kScalesAtOnce) bounded = detail::at_least(bounded, low);
+  const detail::Exponential<V> parts(bounded);
+  // A product that underflows to 0 takes some processors ten times as long as one that is 0.
+  return parts.multiple.scale(x < low ? V{} : parts.fraction());
 }
 
 template <class V>
@@ -168,8 +175,8 @@ MSOPS_INLINE V expm1(V x) {
   const V low = splat<V>(-40), high = splat<V>(F::kSingle ? 89 : 710);
   const detail::Exponential<V> parts(detail::at_most(detail::at_least(x, low), high));
   // Half the result is computed, since 2^multiple may overflow where the result does not.
-  const V half_power = parts.multiple.power_of_two(-1);
-  const V half = fma(half_power, parts.expm1_of_rest(), half_power - Element<V>(0.5));
+  const V half_power = parts.multiple.power_of_two(0.5);
+  const V half = fma(half_power, detail::small_expm1(parts.rest), half_power - Element<V>(0.5));
   return math::abs(x) < Element<V>(0x1p-60) ? x : half + half;
 }
 
@@ -187,10 +194,12 @@ MSOPS_INLINE V log1p(V x) {
 template <class V>
 MSOPS_INLINE V tanh(V x) {
   const V size = detail::at_most(math::abs(x), splat<V>(20));
-  const detail::Exponential<V> parts(size + size);
-  const V power = parts.multiple.power_of_two();
-  const V grown = fma(power, parts.expm1_of_rest(), power - 1);
-  return math::copysign(grown / (grown + 2), x);
+  const V twice = size + size;
+  // One piece of log(2) is enough: the larger the multiple, the less the result depends on it.
+  const detail::Rounded<V> multiple(twice, detail::kPerLog2);
+  const V rest = fma(multiple.value, splat<V>(-0.6931471805599453), twice);
+  const V power = multiple.power_of_two(), grown = fma(power, detail::small_expm1(rest), power - 1);
+  return detail::with_sign_of(grown / (grown + 2), x);
 }
 
 template <class V>
@@ -198,8 +207,9 @@ MSOPS_INLINE V erf(V x) {
   using Fits = detail::FitsOf<V>;
   const V size = detail::at_most(math::abs(x), splat<V>(detail::Format<V>::kSingle ? 4 : 6));
   const V near = fma(size, detail::polynomial(size * size, Fits::kErfNear), size);
-  const V far = 1 - detail::exp_of_bounded(detail::polynomial(size - 1, Fits::kErfFar));
-  return math::copysign(size < 1 ? near : far, x);
+  const detail::Exponential<V> complement(detail::polynomial(size - 1, Fits::kErfFar));
+  const V far = 1 - complement.multiple.power_of_two() * complement.fraction();
+  return detail::with_sign_of(size < 1 ? near : far, x);
 }
 
 template <class V>

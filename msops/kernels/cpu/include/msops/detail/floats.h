@@ -32,21 +32,39 @@ struct Format {
 template <class V>
 inline constexpr bool kIsRegister = sizeof(V) >= 16 && sizeof(V) <= kHardwareBytes;
 
+// An AVX instruction on two vectors of type V, named without the ending that gives their lanes.
+#define MSOPS_FLOAT_INSTRUCTION(name, first, second)             \
+  [](V a, V b) MSOPS_INLINE_LAMBDA {                             \
+    V result;                                                    \
+    if constexpr (Format<V>::kSingle) {                          \
+      asm(name "ps %2, %1, %0" : "=v"(result) : "v"(a), "v"(b)); \
+    } else {                                                     \
+      asm(name "pd %2, %1, %0" : "=v"(result) : "v"(a), "v"(b)); \
+    }                                                            \
+    return result;                                               \
+  }(first, second)
+
 // Both keep a NaN in x. Given a constant bound, GCC would compare and blend in two instructions.
 template <class V>
 MSOPS_INLINE V at_most(V x, V bound) {
-#if defined(MSOPS_AVX2) && !defined(__clang__)
-  if constexpr (kIsRegister<V>) asm("" : "+v"(bound));
+#ifdef MSOPS_AVX2
+  if constexpr (kIsRegister<V>) return MSOPS_FLOAT_INSTRUCTION("vmin", bound, x);
 #endif
   return bound < x ? bound : x;
 }
 
 template <class V>
 MSOPS_INLINE V at_least(V x, V bound) {
-#if defined(MSOPS_AVX2) && !defined(__clang__)
-  if constexpr (kIsRegister<V>) asm("" : "+v"(bound));
+#ifdef MSOPS_AVX2
+  if constexpr (kIsRegister<V>) return MSOPS_FLOAT_INSTRUCTION("vmax", bound, x);
 #endif
   return bound > x ? bound : x;
+}
+
+// For a `size` whose sign bit is clear. It saves a step of copysign.
+template <class V>
+MSOPS_INLINE V with_sign_of(V size, V sign) {
+  return (V)((Bits<V>)size | ((Bits<V>)sign & Format<V>::kSign));
 }
 
 // By Horner's rule. The constant term comes first.
@@ -64,6 +82,12 @@ MSOPS_INLINE V polynomial(V x, const Element<V> (&coefficients)[Count]) {
 template <class V>
 struct Rounded {
   using F = Format<V>;
+#ifdef MSOPS_AVX512
+  static constexpr bool kScalesAtOnce = kIsRegister<V>;
+#else
+  static constexpr bool kScalesAtOnce = false;
+#endif
+
   V value;
   Bits<V> low_bits;  // Their lower half is that of the integer.
 
@@ -75,28 +99,22 @@ struct Rounded {
     low_bits = (Bits<V>)sum;
   }
 
-  // 2^(value + offset), which must be a normal number.
-  MSOPS_INLINE V power_of_two(int offset = 0) const { return power_of(low_bits, offset); }
-
-  // x * 2^value with one rounding, for an x near 1. The result may overflow or be subnormal.
-  MSOPS_INLINE V scale(V x) const {
-#ifdef MSOPS_AVX512
-    if constexpr (kIsRegister<V>) {
-      V result;
-      if constexpr (F::kSingle) {
-        asm("vscalefps %2, %1, %0" : "=v"(result) : "v"(x), "v"(value));
-      } else {
-        asm("vscalefpd %2, %1, %0" : "=v"(result) : "v"(x), "v"(value));
-      }
-      return result;
-    }
-#endif
-    const Bits<V> half = low_bits >> 1;
-    return x * power_of(half, 0) * power_of(low_bits - half, 0);
+  // 2^value times `factor`, which is 1 or 1/2. The result must be a normal number.
+  MSOPS_INLINE V power_of_two(Element<V> factor = 1) const {
+    if constexpr (kScalesAtOnce) return scale(splat<V>(factor));
+    return (V)((low_bits << F::kFractionBits) + (Bits<V>)splat<V>(factor));
   }
 
-  static MSOPS_INLINE V power_of(Bits<V> exponent, int offset) {
-    return (V)((exponent + typename F::Word(F::kBias + offset)) << F::kFractionBits);
+  // x * 2^value with one rounding, for an x that is 0 or near 1. The result may overflow or be
+  // subnormal. Unless it kScalesAtOnce, 2^(value / 2) must be a normal number.
+  MSOPS_INLINE V scale(V x) const {
+    if constexpr (kScalesAtOnce) return MSOPS_FLOAT_INSTRUCTION("vscalef", x, value);
+    const Bits<V> half = low_bits >> 1;
+    return x * power_of(half) * power_of(low_bits - half);
+  }
+
+  static MSOPS_INLINE V power_of(Bits<V> exponent) {
+    return (V)((exponent + F::kBias) << F::kFractionBits);
   }
 };
 
@@ -111,5 +129,7 @@ MSOPS_INLINE V in_double(V a, V b, Function function) {
     return convert<float>(function(wide_a, wide_b));
   }
 }
+
+#undef MSOPS_FLOAT_INSTRUCTION
 
 }  // namespace msops::detail
