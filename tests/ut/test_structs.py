@@ -114,6 +114,7 @@ BAD = {
     "'Params.flag' must be a bool": replace(GOOD, flag=2),
     "'Params.factor' must be a float": replace(GOOD, factor="1"),
     "'Params.pairs' must hold 2 items": replace(GOOD, pairs=(Pair(1, 2),)),
+    "'Params.pairs.high' must be an integer of 4": replace(GOOD, pairs=(Pair(1, 2**31),) * 2),
     "'Params.pairs' must be a Pair": replace(GOOD, pairs=((1, 2), (3, 4))),
     "'Params.table' must be": replace(GOOD, table=np.zeros(2, np.int32)),
 }

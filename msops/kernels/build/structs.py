@@ -70,6 +70,7 @@ _KIND_NAMES = {
     "b": "a bool", "i": "an integer", "u": "an unsigned integer", "f": "a float",
     "p": "a pointer", "V": "a struct",
 }  # fmt: skip
+_INTEGER_CODES = {("i" if c.islower() else "u", struct.calcsize(c)): c for c in "bhiqBHIQ"}
 # The C++ kinds that each kind of annotation may fill.
 _FILLS = {
     "int": "biu", "float": "f", "scalar": "biufV", "pointer": "p", "struct": "V", "bytes": "biufV",
@@ -102,6 +103,17 @@ class _Field(NamedTuple):
     declared: _Declared
     found: _Found
     fields: tuple[_Field, ...]
+    packer: struct.Struct | None  # For a struct of integers alone, which most nested ones are.
+
+
+def _integer_packer(fields: Sequence[_Field], size: int) -> struct.Struct | None:
+    codes, end = "<", 0
+    for _, declared, found, *_ in fields:
+        code = _INTEGER_CODES.get((chr(found.kind), found.size))
+        if declared.kind != "int" or declared.is_array or not code or found.offset < end:
+            return None
+        codes, end = f"{codes}{found.offset - end}x{code}", found.offset + found.size
+    return struct.Struct(f"{codes}{size - end}x") if fields else None
 
 
 def is_struct(value: object, listed: Sequence[type] = ()) -> bool:
@@ -192,7 +204,7 @@ class Layout:
         def read(declared: _Declared, path: str) -> _Field:
             found = next(rows)
             fields = tuple(read(inner, f"{path}.{inner.name}") for inner in declared.fields)
-            return _Field(path, declared, found, fields)
+            return _Field(path, declared, found, fields, _integer_packer(fields, found.item_size))
 
         self._roots = {cls: read(_declaration(cls), cls.__name__) for cls in structs}
         self._checked: set[type] = set()
@@ -209,7 +221,7 @@ class Layout:
         return TypeError(f"For the kernel '{self._kernel}', the parameter '{field.path}' {fault}.")
 
     def _check(self, field: _Field) -> None:
-        _, declared, found, fields = field
+        _, declared, found, fields, _ = field
         if not found.kind:
             raise self._error(field, "must be a field of the C++ struct, but it has no such name")
         if chr(found.kind) not in _FILLS[declared.kind]:
@@ -251,6 +263,11 @@ class Layout:
                 pass
         elif declared.kind == "struct":
             if isinstance(value, declared.type):
+                if field.packer:
+                    try:
+                        return field.packer.pack(*[getattr(value, f.name) for f in declared.fields])
+                    except (struct.error, TypeError):
+                        pass  # The loop names the field.
                 data = bytearray(size)
                 for inner in field.fields:
                     part = self._pack(inner, getattr(value, inner.declared.name), tables)

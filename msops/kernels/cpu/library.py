@@ -138,7 +138,7 @@ def _runtime() -> Any:
             "does not know. Set MSOPS_BACKEND=reference."
         )
     threads = cores.thread_count()
-    runtime = _load(get_toolchain().build_runtime(), RUNTIME_SOURCE)
+    runtime = _load(get_toolchain().runtime, RUNTIME_SOURCE)
     table = [
         *(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS),
         *map(id, (None, np.ndarray, TypeError)),

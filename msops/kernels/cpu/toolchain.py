@@ -125,7 +125,8 @@ class Toolchain:
         identity = [*self.command[1:], repr(sorted(self.macros.items())), *options]
         return cache.fetch(source.stem + suffix, (*identity, prelude, *texts), compile_to)
 
-    def build_runtime(self) -> Path:
+    @functools.cached_property
+    def runtime(self) -> Path:
         """The launcher and the thread pool. Building them also shows that the compiler works."""
         # Other keys leave out the compiler's path, and one's success must not vouch for another.
         compiler = hashlib.sha256(os.fsencode(self.command[0])).hexdigest()[:16]
@@ -249,7 +250,7 @@ def _first_that_works() -> Toolchain:
             raise BackendError("\n".join([str(error), *faults.values()])) from None
         try:
             toolchain = make_toolchain(command, "native")
-            toolchain.build_runtime()
+            _ = toolchain.runtime
         except CompileError as error:
             said = [line for line in str(error).splitlines() if line][:2]
             faults[command] = f"{shlex.join(command)}: {' '.join(said)}"
