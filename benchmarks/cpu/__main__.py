@@ -4,6 +4,7 @@ python -m benchmarks.cpu                       everything, in about five minutes
 python -m benchmarks.cpu --write-docs          the same, into docs/performance.md
 python -m benchmarks.cpu stem 3x3 --layout last --pass forward
 python -m benchmarks.cpu avg_pool3d --part other --rounds 1
+python -m benchmarks.cpu --part functions      activations, softmax and fused chains
 """
 
 from __future__ import annotations
@@ -20,14 +21,14 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.cpu import measure, report
-from benchmarks.cpu.cases import LAYOUTS, LISTS, PASSES, Layer, load_layers
+from benchmarks.cpu.cases import FUNCTIONS, LAYOUTS, LISTS, PASSES, Layer, load_layers
 from benchmarks.cpu.measure import CHECKS, Check, Row
 from benchmarks.cpu.race import BenchmarkError, Track
 from msops.kernels.cpu.cores import thread_count
 
 DOCS = Path(__file__).parents[2] / "docs"
 START, END = "<!-- cpu results -->\n", "<!-- end of cpu results -->"
-PARTS = ("main", "models", "other", *CHECKS)
+PARTS = ("main", "models", "other", "functions", *CHECKS)
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -50,7 +51,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error("--threads and --rounds must be at least 1, and --seconds from 0 to 1000")
     if args.write_docs and (args.names or args.layout or args.phase or args.part):
         parser.error("--write-docs needs the whole benchmark, without filters")
-    args.part = args.part or (PARTS[:3] if args.names else PARTS)
+    args.part = args.part or (PARTS[: -len(CHECKS)] if args.names else PARTS)
     return args
 
 
@@ -101,12 +102,18 @@ def write_docs(results: str, rows: list[Row], threads: int) -> None:
 def run(args: argparse.Namespace, track: Track) -> None:
     layers = {name: chosen_layers(args, name) if name in args.part else [] for name in LISTS}
     models = list(chosen_models(args)) if "models" in args.part else []
+    functions = [
+        case
+        for case in FUNCTIONS
+        if "functions" in args.part and wanted(args, f"{case.name} {case.fn}", "first", "forward")
+    ]
+    has_rows = bool(models or functions or any(layers.values()))
     checkers = [CHECKS[name] for name in args.part if name in CHECKS]
-    if not (models or checkers or any(layers.values())):
-        known = ", ".join(layer.name for name in LISTS for layer in load_layers(name))
+    if not (has_rows or checkers):
+        cases = [*(layer for name in LISTS for layer in load_layers(name)), *FUNCTIONS]
+        known = ", ".join(case.name for case in cases)
         raise BenchmarkError(f"Nothing matches. The cases are {known}, resnet-18 and lenet-step.")
 
-    has_rows = bool(models or any(layers.values()))
     if has_rows:
         track.start(measure.MSOPS, measure.TORCH, measure.ONNX, "limits")
     peak, bandwidth = measure.peak_flops(track), measure.copy_bandwidth(track)
@@ -122,6 +129,7 @@ def run(args: argparse.Namespace, track: Track) -> None:
 
     main = [shown(measure.time_layer(track, case)) for case in layers["main"]]
     main += [shown(time_model(track)) for time_model in models]
+    main += [shown(measure.time_function(track, case)) for case in functions]
     other = [shown(measure.time_layer(track, case)) for case in layers["other"]]
     if main:
         print(f"\n{report.verdicts(main)}", flush=True)
@@ -130,6 +138,7 @@ def run(args: argparse.Namespace, track: Track) -> None:
 
     one_pass = [c for c in chosen_layers(args, "main") if c.phase == (args.phase or "forward")]
     checks: list[Check] = [check for checker in checkers for check in checker(track, one_pass)]
+    checks += measure.check_chains(main)
     if checks:
         print(f"\n{report.checks_table(checks)}")
     if args.write_docs:

@@ -1,4 +1,4 @@
-"""What is timed: the layers and the networks, with the data that every library gets."""
+"""What is timed: the layers, functions and networks, with the data that every library gets."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,6 +84,60 @@ def normal(shape: Any, seed: int) -> np.ndarray:
 
 
 TINY = Layer("tiny", "max_pool2d", [1, 1, 4, 4], {"kernel_size": 2})
+
+
+def _gelu(ops: Any, x: Any) -> Any:
+    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+def _gate(ops: Any, x: Any, gate: Any, shortcut: Any) -> Any:
+    return ops.relu(x * ops.sigmoid(gate) + shortcut)
+
+
+_CHAINS = {"gelu": _gelu, "gate": _gate}
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function that msops.ops and torch both have, or a chain of such, on float32 inputs."""
+
+    name: str
+    fn: str
+    shapes: tuple[tuple[int, ...], ...]
+    arguments: tuple[Any, ...] = ()
+
+    @property
+    def family(self) -> str:
+        return "chain" if self.fn in _CHAINS else "softmax" if self.arguments else "elementwise"
+
+    @property
+    def traffic(self) -> int:
+        """The bytes of the inputs and of the output, which is as large as the first."""
+        return 4 * sum(map(math.prod, (*self.shapes, self.shapes[0])))
+
+    def inputs(self) -> list[np.ndarray]:
+        return [normal(shape, seed) for seed, shape in enumerate(self.shapes)]
+
+    def written_with(self, ops: Any) -> Callable[..., Any]:
+        function = partial(_CHAINS[self.fn], ops) if self.fn in _CHAINS else getattr(ops, self.fn)
+        return lambda *inputs: function(*inputs, *self.arguments)
+
+
+_SMALL, _LARGE, _HUGE = (1, 64, 56, 56), (16, 64, 56, 56), (16, 64, 112, 112)
+FUNCTIONS = (
+    *(
+        Function(f"{fn}-{size}", fn, (shape,))
+        for fn in ("sigmoid", "tanh", "exp")
+        for size, shape in (("small", _SMALL), ("large", _LARGE))
+    ),
+    Function("softmax-10-classes", "softmax", ((8192, 10),), (-1,)),
+    Function("softmax-attention", "softmax", ((8, 12, 197, 197),), (-1,)),
+    Function("softmax-vocabulary", "softmax", ((16, 50257),), (-1,)),
+    Function("softmax-channels", "softmax", ((2, 21, 128, 128),), (1,)),
+    Function("log-softmax-1000", "log_softmax", ((256, 1000),), (-1,)),
+    Function("chain-gelu", "gelu", (_HUGE,)),
+    Function("chain-gate", "gate", (_HUGE, (*_HUGE[:2], 1, 1), _HUGE)),
+)
 
 
 def resnet_convolutions() -> dict[str, tuple[int, int, int, int, str]]:

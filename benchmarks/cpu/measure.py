@@ -1,4 +1,4 @@
-"""The measurements: layers, networks, and the checks of overhead and scaling."""
+"""The measurements: layers, functions, networks, and the checks of overhead and scaling."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from benchmarks.cpu.cases import LAYOUTS, TINY, Layer
+from benchmarks.cpu.cases import LAYOUTS, TINY, Function, Layer
 from benchmarks.cpu.limits import PEAK_FLOPS
 from benchmarks.cpu.race import BenchmarkError, Entrant, Track
 
@@ -63,6 +63,13 @@ def time_layer(track: Track, case: Layer) -> Row:
     limit, bound = max((times[len(entrants)], "copy"), (arithmetic, "peak"))
     row = Row(case.name, case.fn, case.layout, case.phase, *times[:2], limit=limit, bound=bound)
     return replace(row, onnxruntime=times[2]) if has_onnx else row
+
+
+def time_function(track: Track, case: Function) -> Row:
+    entrants = [Entrant(module, "function", (case,)) for module in (MSOPS, TORCH)]
+    entrants.append(Entrant("limits", "copy", (case.traffic,)))
+    ours, theirs, copy = track.race(case.name, *entrants, checked=2)
+    return Row(case.name, case.family, "first", "forward", ours, theirs, limit=copy, bound="copy")
 
 
 def time_resnet(track: Track, batch: int, layout: str) -> Row:
@@ -152,6 +159,14 @@ def check_second_core(track: Track, layers: Sequence[Layer]) -> Iterator[Check]:
         ratios[f"{case.name}, {case.layout}"] = (one / two) / (peak_one / peak_two)
     if ratios:
         yield _summary("Convolution's speed-up on two cores, over the peak loop's", ratios, 0.85)
+
+
+def check_chains(rows: Sequence[Row]) -> Iterator[Check]:
+    shares = {
+        row.name: row.limit / row.msops for row in rows if row.family == "chain" and row.limit
+    }
+    if shares:
+        yield _summary("A fused chain's rate, over a copy's", shares, 0.7)
 
 
 def _summary(name: str, ratios: dict[str, float], least: float) -> Check:

@@ -31,6 +31,8 @@ TARGETS = (
     Target("Convolution, training", "conv2d", "train", 1.3, 0.9),
     Target("ResNet-18 inference", "resnet", "forward", 1.0),
     Target("LeNet training step", "lenet", "train", 2),
+    Target("Sigmoid, tanh and exp", "elementwise", "forward", 1.0, 1.0),
+    Target("Softmax", "softmax", "forward", 1.0, 1.0),
 )
 
 _COLUMNS = (

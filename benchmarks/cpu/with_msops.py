@@ -8,7 +8,7 @@ import numpy as np
 
 import msops as ms
 from benchmarks.cpu import cases
-from benchmarks.cpu.cases import Job, Layer
+from benchmarks.cpu.cases import Function, Job, Layer
 
 
 def version() -> str:
@@ -42,6 +42,14 @@ def layer(case: Layer, dtype: str = "float32") -> Job:
         return [np.moveaxis(a, -1, 1) if case.layout == "last" else a for a in arrays]
 
     return Job(run, results)
+
+
+def function(case: Function) -> Job:
+    call = case.written_with(ms.ops)
+    if case.family == "chain":
+        call = ms.jit(call, fullgraph=True)
+    run = partial(call, *map(ms.Tensor, case.inputs()))
+    return Job(run, lambda: [run().asnumpy()])
 
 
 def on_cores(case: Layer, mask: int) -> Job:

@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 
 from benchmarks.cpu import cases
-from benchmarks.cpu.cases import Job, Layer
+from benchmarks.cpu.cases import Function, Job, Layer
 
 torch.set_num_threads(int(os.environ["MSOPS_NUM_THREADS"]))
 
@@ -39,6 +39,11 @@ def layer(case: Layer) -> Job:
         return torch.autograd.grad(forward(), inputs, dy)
 
     return Job(train, lambda: [t.detach().numpy() for t in (forward(), *train())])
+
+
+def function(case: Function) -> Job:
+    run = partial(case.written_with(torch), *(_tensor(x, "first") for x in case.inputs()))
+    return Job(run, lambda: [run().numpy()])
 
 
 def resnet(batch: int, layout: str, frozen: bool) -> Job:

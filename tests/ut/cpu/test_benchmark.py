@@ -8,8 +8,8 @@ import pytest
 
 from benchmarks.cpu import __main__ as command
 from benchmarks.cpu import report
-from benchmarks.cpu.cases import LISTS, TINY, load_layers
-from benchmarks.cpu.measure import MSOPS, Check, Row
+from benchmarks.cpu.cases import FUNCTIONS, LISTS, TINY, load_layers
+from benchmarks.cpu.measure import MSOPS, Check, Row, check_chains
 from benchmarks.cpu.race import BenchmarkError, Entrant, Track, disagreement
 
 ROWS = [
@@ -36,6 +36,21 @@ def test_verdicts_use_the_fastest_peer_and_show_losses():
     cells = [cell.strip() for cell in report.verdicts(ROWS).splitlines()[-1].split("|")[1:-1]]
     expected = ["Convolution, forward", "2.00", "1, met", "0.50 (loses, last)", "0.7, **missed**"]
     assert cells == expected
+
+
+def test_a_chain_is_held_to_a_share_of_a_copy():
+    chains = [
+        Row(name, "chain", "first", "forward", msops=seconds, torch=99, limit=2)
+        for name, seconds in (("quick", 1), ("slow", 4))
+    ]
+    (check,) = check_chains([*ROWS, *chains])
+    assert (check.measured, check.met) == ("mean 1.00, worst 0.50 (slow)", False)
+    assert not list(check_chains(ROWS))
+
+
+def test_the_traffic_of_a_function_counts_each_array_once():
+    gate = replace(FUNCTIONS[-1], shapes=((2, 5), (2, 1), (2, 5)))
+    assert gate.traffic == sum(x.nbytes for x in gate.inputs()) + 40
 
 
 def test_nan_or_another_shape_is_a_disagreement():
@@ -67,3 +82,10 @@ def test_the_command_runs_a_layer_beside_both_peers(capsys, restored_environment
     pytest.importorskip("onnxruntime")
     command.main(["lenet-5x5", "--rounds", "1", "--seconds", "0", "--threads", "1"])
     assert capsys.readouterr().out.count("| lenet-5x5") == 4
+
+
+@pytest.mark.slow
+def test_the_command_runs_the_functions_alone(capsys, restored_environment):
+    pytest.importorskip("onnxruntime")
+    command.main(["small", "classes", "--part", "functions", "--rounds", "1", "--seconds", "0"])
+    assert capsys.readouterr().out.count("% of copy") == 4
