@@ -18,6 +18,7 @@ from msops.common.tensor import Abstract as Abstract
 from msops.common.tensor import Tensor
 from msops.common.traits import traits_of
 from msops.common.views import Views
+from msops.common.watched import Watched
 
 T = TypeVar("T")
 
@@ -41,6 +42,11 @@ class Interpreter(ABC):
                 current.set(self.parent)
         finally:
             current.set(self.parent)  # In case it landed in the clause above.
+
+    def note_flag(self, owner: Watched, name: str) -> None:
+        """Hears that a flag such as `training` is about to be set."""
+        if self.parent is not None:
+            self.parent.note_flag(owner, name)
 
     def check_write(self, array: Array) -> None:
         """Raises if this interpreter, or one below it, needs the array's memory unchanged."""

@@ -10,13 +10,14 @@ from msops.common.spec import Array
 from msops.common.stack import is_tracing
 from msops.common.tensor import Tensor
 from msops.common.validator import Validator
+from msops.common.watched import Watched
 
 __all__ = ["Parameter", "ParameterTuple"]
 
 DEFAULT_NAME = "Parameter"
 
 
-class Parameter(Tensor):
+class Parameter(Watched, Tensor):
     """A named tensor that an optimizer updates in place.
 
     Args:
@@ -29,6 +30,11 @@ class Parameter(Tensor):
         >>> ms.Parameter(ms.Tensor([1.0, 2.0]), name="w")
         Parameter (name=w, shape=(2,), dtype=Float32, requires_grad=True)
     """
+
+    _replayed = ("requires_grad",)
+    # If it joined a Cell that was already in a network: its name without that Cell's path, which
+    # is what older checkpoints call it.
+    _unplaced_name: str | None = None
 
     if TYPE_CHECKING:  # Installed by the runtime, which knows how to write safely.
         set_data: Callable[..., Parameter]
@@ -57,12 +63,6 @@ class Parameter(Tensor):
         if init != "same":
             result._data.fill(init == "ones")
         return result
-
-    def _graph_state(self) -> bool:
-        return self.requires_grad
-
-    def _graph_parts(self) -> tuple[()]:
-        return ()
 
     def _array(self) -> Array:
         if is_tracing():  # The graph would keep this value after the Parameter has changed.

@@ -149,25 +149,41 @@ def _value_and_gradient(
     if grad_position is None and weights is None:
         check.fail("grad_position", "given when 'weights' is None", None)
     listed = grad_position if isinstance(grad_position, tuple) else (grad_position,)
-    positions = (
-        [] if grad_position is None else [check.check_int("grad_position", p, 0) for p in listed]
-    )
-    parameters = _weights(check, weights)
+    positions = None
+    if grad_position is not None:
+        positions = tuple(check.check_int("grad_position", p, 0) for p in listed)
+    if weights is not None and not isinstance(weights, Parameter):
+        weights = _weights(check, weights)
+    return functools.partial(_run, check, fn, positions, weights, has_aux)
 
-    def run(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        if positions and max(positions) >= len(args):
-            allowed = f"below the number of positional arguments, {len(args)}"
-            check.fail("grad_position", allowed, grad_position)
-        result = _reverse_pass(check, fn, args, kwargs, positions, parameters, has_aux=has_aux)
-        of_inputs: Any = result.input_gradients
-        of_weights: Any = result.weight_gradients
-        of_inputs = of_inputs[0] if len(positions) == 1 else of_inputs
-        of_weights = of_weights[0] if isinstance(weights, Parameter) else of_weights
-        if weights is None:
-            return result.output, of_inputs
-        return result.output, of_weights if grad_position is None else (of_inputs, of_weights)
 
-    return run
+def _run(
+    check: Validator,
+    fn: Callable[..., Any],
+    positions: tuple[int, ...] | None,
+    weights: Parameter | tuple[Parameter, ...] | None,
+    has_aux: bool,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> tuple[Any, Any]:
+    if positions and max(positions) >= len(args):
+        allowed = f"below the number of positional arguments, {len(args)}"
+        check.fail("grad_position", allowed, positions[0] if len(positions) == 1 else positions)
+    parameters = (weights,) if isinstance(weights, Parameter) else weights or ()
+    result = _reverse_pass(check, fn, args, kwargs, positions or (), parameters, has_aux=has_aux)
+    of_inputs: Any = result.input_gradients
+    of_weights: Any = result.weight_gradients
+    of_inputs = of_inputs[0] if positions and len(positions) == 1 else of_inputs
+    of_weights = of_weights[0] if isinstance(weights, Parameter) else of_weights
+    if weights is None:
+        return result.output, of_inputs
+    return result.output, of_weights if positions is None else (of_inputs, of_weights)
+
+
+def _without_value(run: Callable[..., Any], has_aux: bool, /, *args: Any, **kwargs: Any) -> Any:
+    output, result = run(*args, **kwargs)
+    return (result, tuple(output[1:])) if has_aux else result
 
 
 def value_and_grad(
@@ -212,12 +228,7 @@ def grad(
         [2. 4.]
     """
     run = _value_and_gradient(Validator("grad"), fn, grad_position, weights, has_aux, return_ids)
-
-    def gradient(*args: Any, **kwargs: Any) -> Any:
-        output, result = run(*args, **kwargs)
-        return (result, tuple(output[1:])) if has_aux else result
-
-    return follows_mode(gradient)
+    return follows_mode(functools.partial(_without_value, run, has_aux))
 
 
 class GradOperation:
@@ -239,6 +250,8 @@ class GradOperation:
         5.0 2.0
     """
 
+    _graph_reads = ("get_all", "get_by_list", "sens_param")
+
     def __init__(
         self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False
     ) -> None:
@@ -247,6 +260,9 @@ class GradOperation:
         self.get_by_list = check.check_bool("get_by_list", get_by_list)
         self.sens_param = check.check_bool("sens_param", sens_param)
         self._last: tuple[Any, Any, Callable[..., Any]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
 
     def __call__(self, fn: Callable[..., Any], weights: Any = None) -> Callable[..., Any]:
         check, last = Validator("GradOperation"), self._last

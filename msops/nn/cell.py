@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from msops.common.context import GRAPH_MODE, settings
@@ -14,7 +15,9 @@ from msops.common.spec import TensorSpec
 from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.tree import leaves
 from msops.common.validator import Validator
-from msops.runtime.graph.jit import Compiled
+from msops.common.watched import Watched
+from msops.runtime.graph.guard import is_same
+from msops.runtime.graph.jit import Compiled, uncompiled
 from msops.runtime.graph.trace import check_change, depend_on, note_creation
 from msops.runtime.prepared import spec_of
 
@@ -23,11 +26,18 @@ __all__ = ["Cell"]
 C = TypeVar("C", bound="Cell")
 
 
-class Cell:
+class _Parent(weakref.ref["Cell"]):
+    """The Cell above. It is left out of a pickle or a copy, and set again by that Cell's own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class Cell(Watched):
     """The base of layers and networks. Set attributes in `__init__` and compute in `construct`.
 
-    In graph mode a call compiles `construct` once for each input signature, and again if an
-    attribute of a Cell that it uses has been set since.
+    In graph mode a call compiles `construct` once for each input signature, and again if
+    something that it read has changed since.
 
     Args:
         auto_prefix: Name the Parameters of a child Cell after the attribute that holds it.
@@ -45,11 +55,16 @@ class Cell:
         [2. 4.] factor
     """
 
+    _replayed = ("training",)
+    _registries = ("_cells", "_params")
+    # What comes before the paths from this Cell in its Parameters' names. None in an old pickle.
+    _path_prefix: str | None = None
+    _path_parent: _Parent | None = None
+
     training: bool
     _cells: dict[str, Cell]
     _params: dict[str, Parameter]
     _auto_prefix: bool
-    _version: int
     _declared_inputs: tuple[Any, ...] | None
     _input_signature: list[Any] | None
     _keyword_signature: dict[str, Any]
@@ -63,7 +78,7 @@ class Cell:
             _cells={},
             _params={},
             _auto_prefix=auto_prefix,
-            _version=0,
+            _path_prefix="",
             _declared_inputs=None,
             _input_signature=None,
         )
@@ -91,11 +106,17 @@ class Cell:
         """Compiles `construct` for these inputs without running it."""
         self._compiled().compile(args, kwargs)
 
-    def _graph_state(self) -> Hashable:
-        return self._version, self.training
-
-    def _graph_parts(self) -> list[Cell]:
-        return self.cells()
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(attributes)
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
+        for name in self._registries:  # Or a shallow copy would share them with the original.
+            if name in attributes:
+                vars(self)[name] = dict(attributes[name])
+        for name, cell in attributes.get("_cells", {}).items():
+            if cell._path_parent is None and cell._path_prefix == f"{self._path_prefix}{name}.":
+                vars(cell)["_path_parent"] = _Parent(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_cells" not in vars(self):
@@ -111,38 +132,72 @@ class Cell:
             allowed = "a Parameter or a Tensor, as it holds a Parameter"
             Validator(type(self).__name__).fail(name, allowed, value, TypeError)
         elif name != "training":
-            if name not in vars(self) or vars(self)[name] is not value:
+            if name not in vars(self) or not is_same(vars(self)[name], value):
                 check_change(self, name)
             self._register(name, value)
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
+        if name in vars(self) and "_cells" in vars(self):
+            check_change(self, name)
+            self._register(name, None)
         super().__delattr__(name)
-        self._register(name, None)
 
     def _register(self, name: str, value: Any) -> None:
-        vars(self)["_version"] += 1
-        if isinstance(value, Compiled):  # The Parameters of a compiled Cell belong here too.
-            value = vars(value)["__wrapped__"]
+        """Makes `value` the member of this name, if it is a Cell or holds Parameters."""
+        value = uncompiled(value)  # The Parameters of a compiled Cell belong here too.
+        old = uncompiled(vars(self).get(name))
+        if not isinstance(value, _MEMBERS) and not isinstance(old, _MEMBERS):
+            return
+        prefix = self._own_prefix()
         if not isinstance(value, Cell):
             self._cells.pop(name, None)
-        if not isinstance(value, Parameter):
-            for key in [key for key in self._params if key.partition(".")[0] == name]:
+        for key in [key for key in self._params if key.partition(".")[0] == name]:
+            if key != name or not isinstance(value, Parameter):
                 del self._params[key]
         if isinstance(value, Cell):
             self._cells[name] = value
-            if self._auto_prefix:
-                value.update_parameters_name(f"{name}.")
-        elif isinstance(value, Parameter):
-            self._hold(name, value)
-        elif isinstance(value, ParameterTuple):
-            for index, parameter in enumerate(value):
-                self._hold(f"{name}.{index}", parameter)
+            if self._auto_prefix or prefix:
+                self._name_child(name, value, prefix)
+        for path, parameter in _held(name, value):
+            self._params[path] = parameter
+            if parameter.name == DEFAULT_NAME:
+                parameter.name = path
+            if prefix and parameter.name != prefix + path:
+                parameter._unplaced_name, parameter.name = parameter.name, prefix + path
+        if prefix or (self._auto_prefix and isinstance(old, Cell)):
+            self._name_shared(name, [*_parameters(old), *(_parameters(value) if prefix else ())])
 
-    def _hold(self, name: str, parameter: Parameter) -> None:
-        self._params[name] = parameter
-        if parameter.name == DEFAULT_NAME:
-            parameter.name = name
+    def _own_prefix(self) -> str:
+        if self._path_prefix is None:
+            found = (
+                p.name.removesuffix(path)
+                for path, p in self.parameters_and_names()
+                if p.name.endswith(f".{path}")
+            )
+            vars(self)["_path_prefix"] = next(found, "")
+        return self._path_prefix or ""
+
+    def _name_child(self, name: str, child: Cell, prefix: str) -> None:
+        child.update_parameters_name(f"{prefix}{name}.")
+        vars(child)["_path_parent"] = _Parent(self) if child._path_prefix else None
+        for path, parameter in child.parameters_and_names(name) if prefix else ():
+            if parameter.name == prefix + path:
+                parameter._unplaced_name = path
+
+    def _name_shared(self, name: str, parameters: list[Parameter]) -> None:
+        """Gives its first path to each of these that the network also holds outside `name`."""
+        root, path, seen = self, f"{name}.", {id(self)}
+        while parameters and root._path_parent and (parent := root._path_parent()) is not None:
+            places = [key for key, cell in parent._cells.items() if cell is root]
+            if not places or id(parent) in seen:
+                break
+            root, path = parent, f"{places[0]}.{path}"
+            seen.add(id(root))
+        wanted = set(map(id, parameters))
+        for first, parameter in root.parameters_and_names() if wanted else ():
+            if id(parameter) in wanted and not f"{first}.".startswith(path):
+                parameter.name = root._own_prefix() + first
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
         Validator("insert_child_to_cell").check_value_type("child_cell", child_cell, Cell)
@@ -153,9 +208,13 @@ class Cell:
         setattr(self, param_name, param)
 
     def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
-        """Names each Parameter by its path from this Cell, after `prefix`."""
+        """Names each Parameter by its path from this Cell, after `prefix`, now and from now on."""
         for path, parameter in self.parameters_and_names(expand=recurse):
-            parameter.name = prefix + path
+            parameter.name, parameter._unplaced_name = prefix + path, None
+        for path, cell in self.cells_and_names() if recurse else [("", self)]:
+            vars(cell)["_path_prefix"] = f"{prefix}{path}." if path else prefix
+            for child in cell._cells.values() if recurse else ():
+                vars(child)["_path_parent"] = _Parent(cell)
 
     def cells(self) -> list[Cell]:
         """The direct children."""
@@ -256,6 +315,22 @@ class Cell:
         ]
         inside = "".join(f"\n  {child}" for child in children) + "\n" * bool(children)
         return f"{type(self).__name__}({self.extend_repr()}{inside})"
+
+
+_MEMBERS = (Cell, Parameter, ParameterTuple)
+
+
+def _held(name: str, value: Any) -> list[tuple[str, Parameter]]:
+    """The Parameters, with their paths, that an attribute gives to its Cell directly."""
+    if isinstance(value, ParameterTuple):
+        return [(f"{name}.{index}", parameter) for index, parameter in enumerate(value)]
+    return [(name, value)] if isinstance(value, Parameter) else []
+
+
+def _parameters(value: Any) -> list[Parameter]:
+    if isinstance(value, Cell):
+        return list(value.get_parameters())
+    return [parameter for _, parameter in _held("", value)]
 
 
 def _specs(argument: Any) -> list[TensorSpec | None]:

@@ -18,13 +18,16 @@ from msops.common.parameter import Parameter
 from msops.common.tensor import as_tensor
 from msops.common.validator import Validator
 from msops.nn.cell import Cell
+from msops.nn.checkpoint_names import match_names
 from msops.nn.optimizer import missing_update_counts
-from msops.runtime.mutation import overwrite
+from msops.runtime.graph.jit import uncompiled
+from msops.runtime.mutation import overwrite_all
 
 __all__ = ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
 
 FORMAT_VERSION = "1"
 _FORMATS = ("ckpt", "safetensors")  # Only the file's suffix differs.
+_SUFFIXES = tuple(f".{name}" for name in _FORMATS)
 _VERSION_KEY, _CHECKSUM_KEY, _TEXT_PREFIX = "msops_format", "msops_crc32", "text:"
 _DTYPES = {
     "BOOL": dtypes.bool_, "C64": dtypes.complex64, "BF16": dtypes.bfloat16,
@@ -49,8 +52,8 @@ def save_checkpoint(
     """Writes Parameters to a safetensors file. A file of that name is replaced whole or not at all.
 
     Args:
-        save_obj: A Cell, a dict of tensors by name, a list of Parameters, or a list of
-            `{"name": ..., "data": ...}`.
+        save_obj: A Cell, compiled or not, a dict of tensors by name, a list of Parameters, or a
+            list of `{"name": ..., "data": ...}`.
         ckpt_file_name: The file. Unless it ends in ".ckpt" or ".safetensors", a dot and `format`
             are added.
         append_dict: More to save, by name: numbers, tensors and strings.
@@ -74,9 +77,11 @@ def save_checkpoint(
     suffix = "." + check.check_choice("format", format, _FORMATS)
     if enc_key is not None:
         raise UnsupportedError("encrypted checkpoints")
-    if not path.endswith(tuple(f".{name}" for name in _FORMATS)):
+    if not path.endswith(_SUFFIXES):
         path += suffix
-    entries = [e for e in _entries(check, save_obj) if choice_func is None or choice_func(e[0])]
+    entries = [
+        e for e in _entries(check, uncompiled(save_obj)) if choice_func is None or choice_func(e[0])
+    ]
     if append_dict is not None:
         entries += check.check_value_type("append_dict", append_dict, dict).items()
 
@@ -114,7 +119,7 @@ def load_checkpoint(
     """Reads any safetensors file into a dict of Parameters, and of saved strings, by name.
 
     Args:
-        ckpt_file_name: The file.
+        ckpt_file_name: The file, or the name to which `save_checkpoint` added a suffix.
         net: A Cell to fill, as `load_param_into_net(net, ..., strict_load)` does.
         choice_func: Says, from its name, whether to keep an entry.
 
@@ -128,7 +133,7 @@ def load_checkpoint(
         raise UnsupportedError("encrypted checkpoints")
     if filter_prefix is not None or specify_prefix is not None:
         raise UnsupportedError("'filter_prefix' or 'specify_prefix' (use 'choice_func')")
-    arrays, metadata = _read(check, path)
+    arrays, metadata = _read(check, _saved_as(path, format))
     found: dict[str, Any] = {name: Parameter(array, name) for name, array in arrays.items()}
     for key, text in metadata.items():
         if key.startswith(_TEXT_PREFIX):
@@ -147,6 +152,9 @@ def load_param_into_net(
 ) -> tuple[list[str], list[str]]:
     """Copies values into the network's Parameters of the same names: all of them, or none.
 
+    A shared Parameter answers to each of its paths. An entry whose name lacks the Cells above its
+    layer, as msops 0.1 saved a replaced layer, is loaded where only one Parameter can be meant.
+
     Args:
         net: The Cell to fill.
         parameter_dict: Tensors or arrays by name.
@@ -159,43 +167,27 @@ def load_param_into_net(
 
     Raises:
         RuntimeError: A value's shape or dtype does not fit. The network is unchanged.
+        ValueError: A name is ambiguous. The network is unchanged.
     """
     check = Validator("load_param_into_net")
-    check.check_value_type("net", net, Cell)
+    net = check.check_value_type("net", uncompiled(net), Cell)
     check.check_value_type("parameter_dict", parameter_dict, dict)
     check.check_bool("strict_load", strict_load)
     given = parameter_dict
     parameter_dict = {**given, **missing_update_counts(given)}
     parameters = list(net.get_parameters())
-    names = [p.name for p in parameters]
-    prefix = "" if strict_load else _common_prefix(names, parameter_dict)
+    match = match_names(check, net, parameter_dict, strict_load)
     writes = [
-        (p, _fitted(check, p, parameter_dict[prefix + p.name], strict_load))
+        (p, _fitted(check, p, parameter_dict[match[id(p)]], strict_load))
         for p in parameters
-        if prefix + p.name in parameter_dict
+        if id(p) in match
     ]
-    missing = [name for name in names if prefix + name not in parameter_dict]
+    missing = [p.name for p in parameters if id(p) not in match]
     if missing:
         warn(f"For '{check.operator}', there is no value for {', '.join(missing)}.")
-    for parameter, value in writes:
-        overwrite(parameter, value)
-    used = {prefix + name for name in names}
+    overwrite_all(writes)
+    used = set(match.values())
     return missing, [name for name in given if name not in used]
-
-
-def _common_prefix(names: list[str], stored: Mapping[str, Any]) -> str:
-    """What a wrapping Cell put before every name, if that is beyond doubt."""
-    if not names or any(name in stored for name in names):
-        return ""
-    found = [key.removesuffix(names[0]) for key in stored if key.endswith(f".{names[0]}")]
-    found = [prefix for prefix in found if all(prefix + name in stored for name in names)]
-    shortest = min(found, key=len, default="")
-    # An optimizer's state has the weights' names too, behind one more prefix.
-    return (
-        shortest
-        if all(prefix.endswith(f".{shortest}") for prefix in found if prefix != shortest)
-        else ""
-    )
 
 
 def _fitted(check: Validator, parameter: Parameter, value: Any, strict: bool) -> NDArray[Any]:
@@ -215,6 +207,18 @@ def _path(check: Validator, name: Any) -> str:
     if not isinstance(name, str | os.PathLike):
         check.fail("ckpt_file_name", "a path", repr(name), TypeError)
     return os.fsdecode(name)
+
+
+def _saved_as(path: str, format: str) -> str:
+    """The file that was last saved under this name."""
+    if path.endswith(_SUFFIXES):
+        return path
+    suffixes = _SUFFIXES if format == "ckpt" else (f".{format}",)  # The default says nothing.
+    files = [path + suffix for suffix in (*suffixes, "") if os.path.isfile(path + suffix)]
+    newest = max(files, key=os.path.getmtime, default=path)
+    if len(files) > 1:
+        warn(f"For 'load_checkpoint', '{path}' could be {' or '.join(files)}. Reading {newest}.")
+    return newest
 
 
 def _entries(check: Validator, source: Any) -> list[tuple[str, Any]]:

@@ -15,13 +15,11 @@ S = TypeVar("S", bound="_Sequence")
 _Item = tuple[str | None, Cell]  # A child, and its name unless that is just its position.
 
 
+def _is_same_item(first: _Item, second: _Item) -> bool:
+    return first[0] == second[0] and first[1] is second[1]
+
+
 class _Sequence(Cell):
-    _prefix = ""
-
-    def update_parameters_name(self, prefix: str = "", recurse: bool = True) -> None:
-        self._prefix = prefix  # For the children that are added later.
-        super().update_parameters_name(prefix, recurse)
-
     def _items(self) -> list[_Item]:
         return [(None if name.isdigit() else name, cell) for name, cell in self._cells.items()]
 
@@ -29,18 +27,17 @@ class _Sequence(Cell):
         """Makes these the children, and names their Parameters after their new places."""
         for _, cell in items:
             Validator(type(self).__name__).check_value_type("cell", cell, Cell)
-        named = (
-            p.name.removesuffix(path)
-            for path, p in self.parameters_and_names()
-            if p.name.endswith(path)
-        )
-        prefix = next(named, self._prefix)
-        for name in list(self._cells):
+        placed = [(name or str(position), cell) for position, (name, cell) in enumerate(items)]
+        old, kept = list(self._cells.items()), 0
+        while kept < min(len(old), len(placed)) and _is_same_item(old[kept], placed[kept]):
+            kept += 1
+        prefix = self._own_prefix()
+        for name, _ in old[kept:]:
             delattr(self, name)
-        for position, (given, cell) in enumerate(items):
-            setattr(self, given or str(position), cell)
-        if self._auto_prefix:
-            self.update_parameters_name(prefix)
+        for name, cell in placed[kept:]:
+            setattr(self, name, cell)
+            for parameter in cell.get_parameters() if prefix else ():
+                parameter._unplaced_name = None  # Old checkpoints have these in full too.
 
     def _position(self, index: Any, slack: int = 0) -> int:
         check, size = Validator(type(self).__name__), len(self)

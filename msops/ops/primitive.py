@@ -39,6 +39,7 @@ class Primitive:
     """
 
     _spec: OpSpec | None = None  # Set once the attributes are frozen.
+    _graph_reads = ("_spec",)  # `add_prim_attr` replaces it, and graphs are then traced again.
     _input_names: Sequence[str] = ()
     _arguments: tuple[Sequence[Any], Mapping[str, Any]] = (), {}  # For the checker's reports.
 

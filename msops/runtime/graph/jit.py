@@ -2,28 +2,44 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from msops.common import registry
 from msops.common.cache import BoundedCache
 from msops.common.context import GRAPH_MODE, settings
 from msops.common.errors import TraceError, UnsupportedError, warn
 from msops.common.interpreter import current, is_tracing
+from msops.common.interrupts import finish_all
 from msops.common.parameter import Parameter
 from msops.common.spec import UNKNOWN, Array, Arrays, TensorSpec
-from msops.common.tensor import UNKNOWN_RANK, Placeholder, Tensor, as_tensor, is_tensor_like
+from msops.common.tensor import (
+    UNKNOWN_RANK,
+    Placeholder,
+    Tensor,
+    as_tensor,
+    is_tensor_like,
+    to_host,
+)
 from msops.common.tree import fingerprint, leaves, map_leaves
 from msops.common.validator import Validator
 from msops.kernels.backend import select_backend
 from msops.runtime.dispatch import present
 from msops.runtime.graph.arena import Arenas
+from msops.runtime.graph.guard import Guard
 from msops.runtime.graph.program import Program
-from msops.runtime.graph.trace import Freezer, Stateful, Tracer, depend_on, is_graph_input
+from msops.runtime.graph.reads import Reach, Reads
+from msops.runtime.graph.trace import Freezer, Tracer, depend_on, frozen_copy, is_graph_input
 
 SIGNATURES_KEPT = 32
 STATES_KEPT = 3  # For each signature: enough to go back and forth between training and testing.
+_TRACES_BEFORE_WARNING = 32  # In a row, each for a changed value.
 _CONSTRUCTS = ("construct", "_construct_as_graph")  # What `set_inputs` speaks of.
 
 _overrides: list[None] = []  # Its length tells graphs that a kernel or rule has been replaced.
@@ -32,10 +48,8 @@ registry.on_override.append(lambda: _overrides.append(None))
 
 class _Entry(NamedTuple):
     program: Program | None  # None if the function has to run in pynative mode.
-    states: list[tuple[Stateful, Hashable]]
-
-    def is_current(self) -> bool:
-        return all(owner._graph_state() == state for owner, state in self.states)
+    guard: Guard = Guard()
+    flags: Sequence[tuple[object, str, Any]] = ()  # What the function does with `set_train`.
 
 
 class _ByIdentity:
@@ -56,9 +70,16 @@ class _ByIdentity:
 def _constant_key(value: Any) -> Hashable:
     if isinstance(value, slice):
         return slice, *map(_constant_key, (value.start, value.stop, value.step))
-    if isinstance(value, int | float | complex | str):
+    if isinstance(value, int | float | complex | str | np.generic):
         return type(value).__name__, repr(value)
-    if isinstance(value, Parameter) or not isinstance(value, Hashable):
+    if isinstance(value, Tensor) or not isinstance(value, Hashable):
+        return _ByIdentity(value)
+    if dataclasses.is_dataclass(value) and type(value).__hash__ is not object.__hash__:
+        fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        return fingerprint(_constant_key, (type(value), fields))
+    if type(value).__dictoffset__ or isinstance(
+        value, type
+    ):  # It may equal an object whose fields are not the same.
         return _ByIdentity(value)
     return type(value), value
 
@@ -77,8 +98,11 @@ class _BoundMethods(dict["Compiled", "Compiled"]):
 class Compiled:
     """A function with its graphs. Inside another transformation it is simply called.
 
-    `owner` is the Cell, if any, whose state and `set_inputs` apply.
+    `owner` is the Cell, if any, whose `set_inputs` applies. Attributes are those of `fn`, so a
+    compiled Cell still offers `set_train`, `trainable_params` and its layers.
     """
+
+    _graph_reads = ("_fn",)
 
     def __init__(
         self,
@@ -96,6 +120,8 @@ class Compiled:
         self._entries: BoundedCache[Hashable, list[_Entry]] = BoundedCache(SIGNATURES_KEPT)
         self._arenas = Arenas()
         self._warned: set[str] = set()
+        self._traces_in_a_row = [0]  # In a list, which is quicker to write than an attribute.
+        self._is_built = True  # From here on, a new attribute goes to `fn`.
 
     def __get__(self, instance: object, kind: type | None = None) -> Compiled:
         """As a method, it keeps its graphs in the instance, so that they go when that goes."""
@@ -115,14 +141,52 @@ class Compiled:
         return bound[self]
 
     def __getattr__(self, name: str) -> Any:
-        """A compiled Cell still offers `set_train`, `trainable_params` and the rest."""
-        if name.startswith("_"):
+        if name.startswith("__") or "_is_built" not in vars(self):
             raise AttributeError(name)
         return getattr(self._fn, name)
 
+    def _is_own(self, name: str) -> bool:
+        if name.startswith("__") or "_is_built" not in vars(self):
+            return True
+        if name in vars(self):
+            return name not in getattr(self._fn, "__dict__", ()) or isinstance(self._fn, Compiled)
+        return not type(self._fn).__dictoffset__
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_own(name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._fn, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if self._is_own(name):
+            super().__delattr__(name)
+        else:
+            delattr(self._fn, name)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A copy traces anew, but keeps the snapshot. A decorated function goes by its name."""
+        if isinstance(self._fn, FunctionType):
+            found: Any = sys.modules.get(self._fn.__module__)
+            for part in self._fn.__qualname__.split("."):
+                found = getattr(found, part, None)
+            if found is self:
+                return self._fn.__qualname__
+        kept = ("_fn", "_owner", "_fullgraph", "_freeze", "_takes_declared_inputs")
+        snapshot = {key: (p, to_host(array)) for key, (p, array) in self._snapshot.items()}
+        state = {name: vars(self)[name] for name in kept} | {"_snapshot": snapshot}
+        return object.__new__, (type(self),), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        options = {name: state[f"_{name}"] for name in ("owner", "fullgraph", "freeze")}
+        Compiled.__init__(self, state["_fn"], **options)
+        self._takes_declared_inputs = state["_takes_declared_inputs"]
+        for parameter, array in state["_snapshot"].values():
+            self._snapshot[id(parameter)] = parameter, frozen_copy(array)
+
     def _call_python(self, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
-            for value in (self._owner, *leaves((args, kwargs))):
+            for value in (self._fn, *leaves((args, kwargs))):
                 depend_on(value)
         if not self._freeze:
             return self._fn(*args, **kwargs)
@@ -132,20 +196,30 @@ class Compiled:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current.get() is not None:
             return self._call_python(*args, **kwargs)
-        program, inputs, device = self.compile(args, kwargs, may_fall_back=not self._fullgraph)
+        (program, _, flags), inputs, device = self._entry(args, kwargs, not self._fullgraph)
         if program is None:
             args, kwargs = map_leaves(_as_tensor_if_array, (args, kwargs))
             return self._call_python(*args, **kwargs)
         arrays = [x._array() for x in inputs]
-        if not program.backend.on_device:
-            return program.run(arrays)
-        with program.backend.scope(device):
-            return program.run(arrays)
+        if program.backend.on_device:
+            with program.backend.scope(device):
+                result = program.run(arrays)
+        else:
+            result = program.run(arrays)
+        if flags:
+            finish_all(setattr, flags)
+        return result
 
     def compile(
         self, args: Sequence[Any], kwargs: dict[str, Any], *, may_fall_back: bool = False
     ) -> tuple[Program | None, list[Tensor], int | None]:
         """The program for a call, with its tensor inputs and its device."""
+        entry, inputs, device = self._entry(args, kwargs, may_fall_back)
+        return entry.program, inputs, device
+
+    def _entry(
+        self, args: Sequence[Any], kwargs: dict[str, Any], may_fall_back: bool
+    ) -> tuple[_Entry, list[Tensor], int | None]:
         inputs: list[Tensor] = []
 
         def describe(leaf: Any) -> Hashable:
@@ -167,12 +241,24 @@ class Compiled:
         key = (structure, backend, device, len(_overrides), *specs)
         entries = self._entries.get(key, [])
         for entry in entries:
-            if entry.is_current() and (may_fall_back or entry.program):
-                return entry.program, inputs, device
+            if entry.guard.holds() and (may_fall_back or entry.program):
+                self._traces_in_a_row[0] = 0
+                return entry, inputs, device
+        if entries and not entries[0].guard.holds_outside_cells():
+            self._note_retrace()
         with backend.scope(device):
             entry = self._trace((args, kwargs), specs, arrays, may_fall_back)
         self._entries.put(key, [entry, *entries][:STATES_KEPT])
-        return entry.program, inputs, device
+        return entry, inputs, device
+
+    def _note_retrace(self) -> None:
+        self._traces_in_a_row[0] += 1
+        if self._traces_in_a_row[0] == _TRACES_BEFORE_WARNING and "slow" not in self._warned:
+            self._warned.add("slow")
+            warn(
+                "This function is traced again at every call, which is slow: a Python value that "
+                "it reads keeps changing. Pass it as a Tensor, or keep it in a Parameter."
+            )
 
     def _trace(
         self,
@@ -181,23 +267,34 @@ class Compiled:
         arrays: Arrays,
         may_fall_back: bool,
     ) -> _Entry:
-        tracer = Tracer()
+        reads = Reads(compares_arrays=not self._freeze)
+        tracer = Tracer(reads)
         try:
             for leaf in leaves(arguments):  # It could change between calls without a sign.
                 if not (isinstance(leaf, Hashable | slice) or is_tensor_like(leaf)):
                     raise TraceError(f"the contents of the {type(leaf).__name__} that it passes")
-            graph = tracer.trace(self._call_python, arguments, specs)
+                if not is_graph_input(leaf):
+                    reads.add(leaf, Reach.ARGUMENT)
+            reads.add(self._fn)
+            fields = reads.fields()
+            try:
+                graph = tracer.trace(self._call_python, arguments, specs)
+            finally:
+                flags = tracer.take_back_flags()
+                reads.undo_writes(fields)
+            guard = reads.guard(tracer.captured())
         except TraceError as error:
             if not may_fall_back:
                 raise
             if error.location not in self._warned:
                 self._warned.add(error.location)
                 warn(f"{error}, so this function runs in pynative mode.")
-            return _Entry(None, [])
+            return _Entry(None)
         # Parameters on a GPU select it, even if this call's inputs come from the host.
         backend = select_backend([*arrays, *(p._data for p in graph.parameters.values())])
-        states = [(owner, owner._graph_state()) for owner in tracer.owners.values()]
-        return _Entry(Program(graph, backend, freeze=self._freeze, arenas=self._arenas), states)
+        return _Entry(
+            Program(graph, backend, freeze=self._freeze, arenas=self._arenas), guard, flags
+        )
 
 
 def _as_tensor_if_array(leaf: Any) -> Any:
@@ -229,14 +326,33 @@ def _declared_specs(owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     return specs
 
 
+class _FollowsMode:
+    _graph_reads = ("_fn",)
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+
+    @functools.cached_property
+    def _compiled(self) -> Compiled:
+        return Compiled(self._fn)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return (self._compiled if settings.mode == GRAPH_MODE else self._fn)(*args, **kwargs)
+
+    def __get__(self, instance: object, kind: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
+
+
 def follows_mode(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """`fn`, compiled whenever it is called in graph mode."""
-    compiled = functools.cache(lambda: Compiled(fn))
+    """`fn`, compiled whenever it is called in graph mode. It can be pickled if `fn` can."""
+    return _FollowsMode(fn)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        return (compiled() if settings.mode == GRAPH_MODE else fn)(*args, **kwargs)
 
-    return run
+def uncompiled(value: Any) -> Any:
+    """The Cell or function that `jit` was given, or else `value` itself."""
+    while isinstance(value, Compiled):
+        value = value._fn
+    return value
 
 
 def jit(
@@ -249,9 +365,11 @@ def jit(
     """Compiles a function, a method or a Cell to a graph. Also a decorator.
 
     It is traced once for each signature: the shapes and dtypes of its tensors and the values of
-    its other arguments. Parameters are read at each call; any other tensor that it closes over
-    is a constant of the graph. Python's side effects happen only during the trace, except that
-    setting an attribute of a Cell makes the function run in pynative mode.
+    its other arguments. It is traced again when a variable, an attribute or an item that it reads
+    has changed. Parameters are read at each call; the elements of any other tensor that it closes
+    over are constants of the graph. Python's side effects happen only during the trace, except
+    that `set_train` is replayed, and that setting any other attribute of a Cell or of an argument
+    makes the function run in pynative mode.
 
     Args:
         function: What to compile.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Number
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 
@@ -12,37 +12,24 @@ from msops.common.dim import Dim
 from msops.common.dtype import DType
 from msops.common.errors import TraceError
 from msops.common.interpreter import Transformation, current
+from msops.common.interrupts import finish_all
 from msops.common.parameter import Parameter
 from msops.common.spec import Array, OpSpec, TensorSpec
 from msops.common.tensor import Tensor, is_tensor_like, wrap
 from msops.common.tree import map_leaves
 from msops.common.validator import Validator
+from msops.common.watched import Watched
 from msops.runtime.dispatch import as_result, call, present
 from msops.runtime.graph.ir import Graph, Value
+from msops.runtime.graph.reads import Reads
 from msops.runtime.mutation import may_overlap
 from msops.runtime.prepared import spec_of
 
 
-@runtime_checkable
-class Stateful(Protocol):
-    """A Python object, such as a Cell, whose state decides what a trace records."""
-
-    def _graph_state(self) -> Hashable: ...
-
-    def _graph_parts(self) -> Iterable[Stateful]:
-        """What a trace may read through this object without calling it."""
-
-
 def depend_on(thing: object) -> None:
-    """Makes the graph being traced, if there is one, valid only while `thing` is unchanged.
-
-    A method stands for its object. What is not Stateful is ignored.
-    """
-    tracer, owner = _tracer(), getattr(thing, "__self__", thing)
-    if tracer is not None and isinstance(owner, Stateful) and id(owner) not in tracer.owners:
-        tracer.owners[id(owner)] = owner
-        for part in owner._graph_parts():
-            depend_on(part)
+    """Makes the graph being traced, if there is one, valid only while `thing` is unchanged."""
+    if (tracer := _tracer()) is not None:
+        tracer.reads.add(thing)
 
 
 def note_creation(thing: object) -> None:
@@ -71,11 +58,12 @@ def is_graph_input(leaf: object) -> bool:
 class Tracer(Transformation):
     """Infers each operator and records it. It is always the bottom of the stack."""
 
-    def __init__(self) -> None:
+    def __init__(self, reads: Reads | None = None) -> None:
         super().__init__()
         self.builds_graph = True
         self.graph = Graph()
-        self.owners: dict[int, Stateful] = {}
+        self.reads = reads or Reads()
+        self._flags: dict[tuple[int, str], tuple[Watched, str, Any]] = {}  # As they were.
         self.created: dict[int, object] = {}
         self._held: dict[int, Value] = {}  # By Parameter: the value that it holds by now.
         self._assigned: dict[int, Parameter] = {}
@@ -105,6 +93,25 @@ class Tracer(Transformation):
         Validator("Assign").check_shape("value", new.spec.shape, parameter.shape)
         self._held[id(parameter)] = new
         self._assigned[id(parameter)] = parameter
+
+    def note_flag(self, owner: Watched, name: str) -> None:
+        if id(owner) not in self.created and name in vars(owner):
+            self.reads.add(owner)
+            self._flags.setdefault((id(owner), name), (owner, name, vars(owner)[name]))
+
+    def take_back_flags(self) -> list[tuple[Watched, str, Any]]:
+        """Undoes `set_train` and the like, and returns the changes for a replay to make."""
+        changed = [
+            (owner, name, old) for owner, name, old in self._flags.values()
+            if getattr(owner, name) is not old
+        ]  # fmt: skip
+        made = [(owner, name, getattr(owner, name)) for owner, name, _ in changed]
+        finish_all(setattr, changed)
+        return made
+
+    def captured(self) -> list[Array]:
+        """The arrays from outside whose present values are in the graph."""
+        return [array for array, _ in self._captured.values()]
 
     def trace(self, fn: Callable[..., Any], arguments: Any, specs: Sequence[TensorSpec]) -> Graph:
         """Records `fn(*args, **kwargs)`, with a spec in place of each tensor in `arguments`."""
