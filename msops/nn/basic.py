@@ -14,6 +14,7 @@ from msops.common.parameter import Parameter
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.nn.cell import Cell
+from msops.nn.layer import Attributes, Layer, unshared
 from msops.ops.primitive import Primitive
 
 __all__ = ["Dense", "Flatten", "Identity", "Pad", "ReLU"]
@@ -40,7 +41,7 @@ class ReLU(Cell):
         return self.relu(input)
 
 
-class Flatten(Cell):
+class Flatten(Layer):
     """Merges the axes from `start_dim` to `end_dim`, both included, into one.
 
     Examples:
@@ -50,16 +51,21 @@ class Flatten(Cell):
         (2, 12)
     """
 
+    _settings, _last_attribute = ("start_dim", "end_dim"), "end_dim"
+
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
         self.start_dim = Validator("Flatten").check_int("start_dim", start_dim)
         self.end_dim = Validator("Flatten").check_int("end_dim", end_dim)
 
+    def _changed(self, name: str, value: Any) -> Attributes:
+        return {name: Validator("Flatten").check_int(name, value)}
+
     def construct(self, x: Any) -> Any:
         return ops.flatten(x, start_dim=self.start_dim, end_dim=self.end_dim)
 
 
-class Pad(Cell):
+class Pad(Layer):
     """Adds a border of zeros. `paddings` has a (before, after) pair for each axis.
 
     Examples:
@@ -68,18 +74,31 @@ class Pad(Cell):
         [[0 7 0 0]]
     """
 
+    _settings, _last_attribute = ("paddings", "mode"), "pad"
+
+    paddings: tuple[tuple[int, int], ...]
+    mode: str
+    pad: Primitive
+
     def __init__(self, paddings: tuple[tuple[int, int], ...], mode: str = "CONSTANT") -> None:
         super().__init__()
+        self._store(self._configured(paddings, mode))
+
+    def _changed(self, name: str, value: Any) -> Attributes:
+        return self._configured(**{"paddings": self.paddings, "mode": self.mode, name: value})
+
+    @staticmethod
+    def _configured(paddings: Any, mode: str) -> Attributes:
         Validator("Pad").check_choice("mode", mode, ("CONSTANT", "REFLECT", "SYMMETRIC"))
         if mode != "CONSTANT":
             raise UnsupportedError(f"mode='{mode}' in 'Pad'")
-        self.paddings, self.mode, self.pad = paddings, mode, ops.Pad(paddings)
+        return {"paddings": unshared(paddings), "mode": mode, "pad": ops.Pad(paddings)}
 
     def construct(self, x: Any) -> Any:
         return self.pad(x)
 
 
-class Dense(Cell):
+class Dense(Layer):
     """`activation(x @ weight.T + bias)`, over the last axis of `x`.
 
     Args:
@@ -96,6 +115,10 @@ class Dense(Cell):
         >>> print(nn.Dense(3, 2, weight_init="ones", bias_init=0.5)(Tensor([[1.0, 2.0, 3.0]])))
         [[6.5 6.5]]
     """
+
+    _settings = ("in_channels", "out_channels", "has_bias", "bias", "activation")
+    _initial_only = ("weight_init", "bias_init", "dtype")
+    _last_attribute = "bias"
 
     def __init__(
         self,
@@ -123,6 +146,14 @@ class Dense(Cell):
 
         self.weight = parameter("weight", weight_init, (out_channels, in_channels))
         self.bias = parameter("bias", bias_init, (out_channels,)) if has_bias else None
+
+    def _changed(self, name: str, value: Any) -> Attributes:
+        if name in ("bias", "has_bias"):
+            return self._bias_changed(name, value)
+        if name == "activation":
+            is_function = callable(value) and not isinstance(value, type)
+            return {name: value if is_function else _activation(Validator("Dense"), value)}
+        return {name: self._check_size(name, value, "weight", int(name == "in_channels"))}
 
     def construct(self, x: Any) -> Any:
         x = as_tensor(x, "Dense", "x")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from msops.common.dtype import DType, float32
 from msops.common.initializer import HeUniform, Uniform, initializer
 from msops.common.parameter import Parameter
-from msops.common.spec import Shape
+from msops.common.spec import OpSpec, Shape
 from msops.common.tensor import Tensor, is_tensor_like
 from msops.infer.geometry import is_channels_last, join_shape
-from msops.nn.cell import Cell
+from msops.nn.layer import Attributes, Layer, unshared
 from msops.ops.convolution.attrs import conv_op
 from msops.ops.convolution.functions import convolve, convolve_transposed
 from msops.ops.pad import Pad
@@ -20,10 +20,20 @@ from msops.ops.sliding import Operand, Padding, Sizes, WindowValidator
 __all__ = ["Conv1d", "Conv2d", "Conv2dTranspose", "Conv3d"]
 
 
-class _Conv(Cell):
+class _Conv(Layer):
     _label: str
     _operator = "Conv2D"
     _rank = 2
+    _configuration: ClassVar[tuple[str, ...]] = (
+        "in_channels", "out_channels", "kernel_size", "stride", "pad_mode", "padding", "dilation",
+        "group", "has_bias", "data_format",
+    )  # fmt: skip
+    _settings: ClassVar[tuple[str, ...]] = (*_configuration, "bias", "format")
+    _initial_only = ("weight_init", "bias_init", "dtype")
+    _last_attribute = "bias"
+
+    _op: OpSpec
+    data_format: str
 
     def __init__(
         self,
@@ -40,52 +50,74 @@ class _Conv(Cell):
         bias_init: Any,
         data_format: str,
         dtype: DType,
+        *more: Any,
     ) -> None:
         super().__init__()
-        check = WindowValidator(self._label, self._rank, repeats=True)
-        self.in_channels = check.check_int("in_channels", in_channels, 1)
-        self.out_channels = check.check_int("out_channels", out_channels, 1)
-        self.kernel_size = check.sizes("kernel_size", kernel_size)
-        self.group = check.check_int("group", group, 1)
-        self.has_bias = check.check_bool("has_bias", has_bias)
-        if in_channels % group or out_channels % group:
-            allowed = (
-                f"a divisor of 'in_channels', {in_channels}, and 'out_channels', {out_channels}"
-            )
-            check.fail("group", allowed, group)
-        fuses_bias = self.has_bias and self._operator != "Conv2DTranspose"
-        self._op = conv_op(
-            self._operator, self._label, self._rank, fuses_bias, stride, pad_mode, padding,
-            dilation, group, data_format,
+        given = (
+            in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group,
+            has_bias, data_format, *more,
         )  # fmt: skip
-        self.stride, self.dilation = self._op.attrs["strides"], self._op.attrs["dilation"]
-        self.pad_mode, self.padding, self.data_format = pad_mode, padding, data_format
+        self._store(self._configured(dict(zip(self._configuration, given, strict=True))))
 
-        shape = self._weight_shape()
+        shape = self._weight_shape(vars(self))
         self.weight_init = HeUniform(math.sqrt(5)) if weight_init is None else weight_init
         self.weight = Parameter(initializer(self.weight_init, shape, dtype), name="weight")
-        self.bias_init, self.bias = bias_init, None
-        if has_bias:
-            if bias_init is None:
-                self.bias_init = Uniform(1 / math.sqrt(math.prod(shape[1:])))
-            self.bias = Parameter(initializer(self.bias_init, (out_channels,), dtype), name="bias")
+        if has_bias and bias_init is None:
+            bias_init = Uniform(1 / math.sqrt(math.prod(shape[1:])))
+        self.bias_init = bias_init
+        self.bias = (
+            Parameter(initializer(bias_init, (out_channels,), dtype), "bias") if has_bias else None
+        )
 
-    def _filters(self, count: int, channels: int, size: Shape) -> Shape:
-        return join_shape(count, channels // self.group, size, is_channels_last(self.data_format))
+    def _configured(self, given: Attributes) -> Attributes:
+        """The settings, checked, with the operator that they make."""
+        check = WindowValidator(self._label, self._rank, repeats=True)
+        sizes = {n: check.check_int(n, given[n], 1) for n in ("in_channels", "out_channels")}
+        kernel_size = check.sizes("kernel_size", given["kernel_size"])
+        group = check.check_int("group", given["group"], 1)
+        has_bias = check.check_bool("has_bias", given["has_bias"])
+        if any(size % group for size in sizes.values()):
+            allowed = "a divisor of 'in_channels', {}, and 'out_channels', {}"
+            check.fail("group", allowed.format(*sizes.values()), group)
+        fuses_bias = has_bias and self._operator != "Conv2DTranspose"
+        op = conv_op(
+            self._operator, self._label, self._rank, fuses_bias, given["stride"], given["pad_mode"],
+            given["padding"], given["dilation"], group, given["data_format"],
+        )  # fmt: skip
+        return given | sizes | {
+            "kernel_size": kernel_size, "group": group, "padding": unshared(given["padding"]),
+            "stride": op.attrs["strides"], "dilation": op.attrs["dilation"], "_op": op,
+        }  # fmt: skip
 
-    def _weight_shape(self) -> Shape:
-        return self._filters(self.out_channels, self.in_channels, self.kernel_size)
+    def _changed(self, name: str, value: Any) -> Attributes:
+        name = "data_format" if name == "format" else name
+        change = self._bias_changed(name, value) if name.endswith("bias") else {name: value}
+        old = {setting: getattr(self, setting) for setting in self._configuration}
+        new = self._configured(old | change)
+        # Axis by axis, so that after `weight` is replaced its sizes can be set one at a time.
+        shapes = self._weight_shape(old), self._weight_shape(new), self.weight.shape
+        if any(after not in (before, held) for before, after, held in zip(*shapes, strict=False)):
+            allowed = f"one that fits 'weight', of shape {shapes[2]}, so replace that first"
+            WindowValidator(self._label, self._rank).fail(name, allowed, repr(value))
+        return new
+
+    def _weight_shape(self, settings: Attributes) -> Shape:
+        return _filters(settings, "out_channels", "in_channels", settings["kernel_size"])
 
     def construct(self, x: Operand) -> Tensor:
         return convolve(self._op, x, self.weight, self.bias)
 
     def extend_repr(self) -> str:
         return (
-            f"input_channels={self.in_channels}, output_channels={self.out_channels}, "
-            f"kernel_size={self.kernel_size}, stride={self.stride}, pad_mode={self.pad_mode}, "
-            f"padding={self.padding}, dilation={self.dilation}, group={self.group}, "
-            f"has_bias={self.has_bias}, format={self.data_format}"
-        )
+            "input_channels={in_channels}, output_channels={out_channels}, "
+            "kernel_size={kernel_size}, stride={stride}, pad_mode={pad_mode}, padding={padding}, "
+            "dilation={dilation}, group={group}, has_bias={has_bias}, format={data_format}"
+        ).format_map(vars(self))
+
+
+def _filters(settings: Attributes, count: str, channels: str, size: Shape) -> Shape:
+    last = is_channels_last(settings["data_format"])
+    return join_shape(settings[count], settings[channels] // settings["group"], size, last)
 
 
 class Conv1d(_Conv):
@@ -128,11 +160,12 @@ class Conv1d(_Conv):
             has_bias, weight_init, bias_init, data_format, dtype,
         )  # fmt: skip
 
-    def _weight_shape(self) -> Shape:
-        return self._filters(self.out_channels, self.in_channels, (1, *self.kernel_size))
+    def _weight_shape(self, settings: Attributes) -> Shape:
+        return _filters(settings, "out_channels", "in_channels", (1, *settings["kernel_size"]))
 
     def construct(self, x: Operand) -> Tensor:
-        return convolve(self._op, x, self.weight.reshape(super()._weight_shape()), self.bias)
+        weight = self.weight.reshape(super()._weight_shape(vars(self)))
+        return convolve(self._op, x, weight, self.bias)
 
 
 class Conv2d(_Conv):
@@ -236,6 +269,11 @@ class Conv2dTranspose(_Conv):
     """
 
     _label, _operator = "Conv2dTranspose", "Conv2DTranspose"
+    _configuration = (*_Conv._configuration, "output_padding")
+    _settings = (*_Conv._settings, "output_padding")
+
+    _appended: Shape
+    _gaps: Shape
 
     def __init__(
         self,
@@ -257,23 +295,27 @@ class Conv2dTranspose(_Conv):
     ) -> None:
         super().__init__(
             in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group,
-            has_bias, weight_init, bias_init, data_format, dtype,
+            has_bias, weight_init, bias_init, data_format, dtype, output_padding,
         )  # fmt: skip
-        check, mode = WindowValidator(self._label, 2), self._op.attrs["pad_mode"]
-        self.output_padding = output_padding
-        self._appended = check.check_ints("output_padding", output_padding, 2, low=0)
-        if mode != "pad" and any(self._appended):
+
+    def _configured(self, given: Attributes) -> Attributes:
+        settings, output_padding = super()._configured(given), given["output_padding"]
+        check, mode = WindowValidator(self._label, 2), settings["_op"].attrs["pad_mode"]
+        appended = check.check_ints("output_padding", output_padding, 2, low=0)
+        if mode != "pad" and any(appended):
             check.fail("output_padding", "0 unless 'pad_mode' is 'pad'", output_padding)
-        limits = tuple(map(max, self.stride, self.dilation))
-        if any(n >= limit for n, limit in zip(self._appended, limits, strict=True)):
+        limits = tuple(map(max, settings["stride"], settings["dilation"]))
+        if any(n >= limit for n, limit in zip(appended, limits, strict=True)):
             check.fail(
                 "output_padding", f"below the stride or the dilation, {limits}", output_padding
             )
-        axes = zip(self.kernel_size, self.stride, self.dilation, strict=True)
-        self._gaps = [max(s - d * (k - 1) - 1, 0) if mode == "valid" else 0 for k, s, d in axes]
+        axes = zip(settings["kernel_size"], settings["stride"], settings["dilation"], strict=True)
+        gaps = tuple(max(s - d * (k - 1) - 1, 0) if mode == "valid" else 0 for k, s, d in axes)
+        more = {"output_padding": unshared(output_padding), "_appended": appended, "_gaps": gaps}
+        return settings | more
 
-    def _weight_shape(self) -> Shape:
-        return self._filters(self.in_channels, self.out_channels, self.kernel_size)
+    def _weight_shape(self, settings: Attributes) -> Shape:
+        return _filters(settings, "in_channels", "out_channels", settings["kernel_size"])
 
     def construct(self, x: Operand) -> Tensor:
         y = convolve_transposed(self._op, x, self.weight, self.bias, self._gaps)

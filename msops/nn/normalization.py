@@ -9,15 +9,25 @@ from msops.common.initializer import initializer
 from msops.common.parameter import Parameter
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
-from msops.nn.cell import Cell
+from msops.nn.layer import Attributes, Layer
 from msops.ops.normalization import batch_norm_op, normalize
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
 
 
-class _BatchNorm(Cell):
+class _BatchNorm(Layer):
     _ranks: ClassVar[tuple[int, ...]]
     _formats: ClassVar[tuple[str, ...]] = ("NCHW", "NHWC")
+    _settings = (
+        "num_features", "eps", "momentum", "affine", "use_batch_statistics", "data_format", "format"
+    )  # fmt: skip
+    _initial_only = ("gamma_init", "beta_init", "moving_mean_init", "moving_var_init", "dtype")
+    _last_attribute = "beta"
+
+    eps: float
+    momentum: float
+    use_batch_statistics: bool | None
+    data_format: str
 
     def __init__(
         self,
@@ -36,12 +46,10 @@ class _BatchNorm(Cell):
         super().__init__()
         check = self._check = Validator(type(self).__name__)
         self.num_features = check.check_int("num_features", num_features, 1)
-        self.momentum = check.check_number("momentum", momentum, 0, 1)
-        self.data_format = check.check_choice("data_format", data_format, self._formats)
-        if use_batch_statistics is not None and not isinstance(use_batch_statistics, bool):
-            check.fail("use_batch_statistics", "a bool or None", repr(use_batch_statistics))
-        self.eps, self.use_batch_statistics = eps, use_batch_statistics
-        self._operator(training=False)  # Checks eps.
+        self._store(self._changed("momentum", momentum))
+        self._store(self._changed("data_format", data_format))
+        self._store(self._changed("use_batch_statistics", use_batch_statistics))
+        self._store(self._changed("eps", eps))
 
         def vector(init: Any, name: str, trained: bool) -> Parameter:
             return Parameter(initializer(init, num_features, dtype), name, trained)
@@ -51,6 +59,22 @@ class _BatchNorm(Cell):
         self.moving_variance = vector(moving_var_init, "moving_variance", False)
         self.gamma = vector(gamma_init, "gamma", affine)
         self.beta = vector(beta_init, "beta", affine)
+
+    def _changed(self, name: str, value: Any) -> Attributes:
+        check = self._check
+        if name == "num_features":
+            return {name: self._check_size(name, value, "gamma", 0)}
+        if name == "momentum":
+            return {name: check.check_number(name, value, 0, 1)}
+        if name in ("data_format", "format"):
+            return {"data_format": check.check_choice("data_format", value, self._formats)}
+        if name == "eps":
+            batch_norm_op(check.operator, False, value, 0.1, self.data_format)  # Checks it.
+        elif name == "affine":
+            self.gamma.requires_grad = self.beta.requires_grad = check.check_bool(name, value)
+        elif value is not None and not isinstance(value, bool):
+            check.fail(name, "a bool or None", repr(value))
+        return {name: value}
 
     def _operator(self, training: bool) -> Any:
         label = self._check.operator

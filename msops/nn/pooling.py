@@ -2,24 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from msops.common.spec import OpSpec
 from msops.common.validator import Validator
-from msops.nn.cell import Cell
+from msops.nn.layer import Attributes, Layer, unshared
 from msops.ops.pooling.attrs import avg_pool_op, max_pool_op
 from msops.ops.sliding import PAD_MODES, Operand, Padding, Sizes, call_on_images
 
 __all__ = ["AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d"]
 
 
-class _Pool(Cell):
-    def __init__(self, op: OpSpec, kernel_size: Sizes, stride: Sizes, padding: Padding) -> None:
+class _Pool(Layer):
+    _rank: int
+    _configuration: ClassVar[tuple[str, ...]]  # The arguments of `__init__`, in order.
+    _last_attribute = "_op"
+
+    _op: OpSpec
+    kernel_size: Sizes
+    stride: Sizes
+    pad_mode: str
+
+    def __init__(self, *settings: Any) -> None:
         super().__init__()
-        self._op = op
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
-        self.pad_mode = op.attrs["pad_mode"].upper()
-        self.format = op.attrs["data_format"]
+        self._store(self._configured(dict(zip(self._configuration, settings, strict=True))))
+
+    def _operator(self, given: Attributes) -> OpSpec:
+        raise NotImplementedError
+
+    def _configured(self, given: Attributes) -> Attributes:
+        op = self._operator(given)
+        derived = {"pad_mode": op.attrs["pad_mode"].upper(), "format": op.attrs["data_format"]}
+        return {name: unshared(value) for name, value in given.items()} | derived | {"_op": op}
+
+    def _changed(self, name: str, value: Any) -> Attributes:
+        # A layer that msops 0.1 pickled has some of its settings only in its operator.
+        attrs = self._op.attrs
+        known = {**attrs, "divisor_override": attrs.get("divisor_override") or None, **vars(self)}
+        given = {setting: known[setting] for setting in self._configuration}
+        return self._configured(given | {"data_format" if name == "format" else name: value})
 
     def construct(self, x: Operand) -> Any:
         return call_on_images(self._op, x)
@@ -29,30 +50,24 @@ class _Pool(Cell):
 
 
 class _MaxPool(_Pool):
-    _rank: int
+    _configuration = (
+        "kernel_size", "stride", "pad_mode", "padding", "dilation", "return_indices", "ceil_mode",
+        "data_format",
+    )  # fmt: skip
+    _settings = (*_configuration, "format")
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes,
-        pad_mode: str,
-        padding: Padding,
-        dilation: Sizes,
-        return_indices: bool,
-        ceil_mode: bool,
-        data_format: str,
-    ) -> None:
+    def _operator(self, given: Attributes) -> OpSpec:
         op = max_pool_op(
-            f"MaxPool{self._rank}d", self._rank, kernel_size, stride, pad_mode, padding, dilation,
-            ceil_mode, return_indices, data_format, None,
+            f"MaxPool{self._rank}d", self._rank, given["kernel_size"], given["stride"],
+            given["pad_mode"], given["padding"], given["dilation"], given["ceil_mode"],
+            given["return_indices"], given["data_format"], None,
         )  # fmt: skip
         if op.attrs["pad_mode"] != "pad" and (
-            max(op.attrs["dilation"]) > 1 or return_indices or ceil_mode
+            max(op.attrs["dilation"]) > 1 or given["return_indices"] or given["ceil_mode"]
         ):
             allowed = "'pad' when 'dilation', 'return_indices' or 'ceil_mode' is set"
-            Validator(op.label).fail("pad_mode", allowed, repr(pad_mode))
-        super().__init__(op, kernel_size, stride, padding)
-        self.return_indices = return_indices
+            Validator(op.label).fail("pad_mode", allowed, repr(given["pad_mode"]))
+        return op
 
 
 class MaxPool1d(_MaxPool):
@@ -150,33 +165,24 @@ class MaxPool3d(_MaxPool):
 
 
 class _AvgPool(_Pool):
-    _rank: int
+    _configuration = (
+        "kernel_size", "stride", "pad_mode", "padding", "ceil_mode", "count_include_pad",
+        "divisor_override", "data_format",
+    )  # fmt: skip
+    _settings = (*_configuration, "format")
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes,
-        pad_mode: str,
-        padding: Padding,
-        ceil_mode: bool,
-        count_include_pad: bool,
-        divisor_override: int | None,
-        data_format: str,
-    ) -> None:
-        check = Validator(f"AvgPool{self._rank}d")
-        mode = check.check_choice("pad_mode", pad_mode, PAD_MODES, any_case=True)
-        divisor = (
-            0
-            if divisor_override is None
-            else check.check_int("divisor_override", divisor_override, 1)
-        )
+    def _operator(self, given: Attributes) -> OpSpec:
+        check, divisor = Validator(f"AvgPool{self._rank}d"), given["divisor_override"]
+        mode = check.check_choice("pad_mode", given["pad_mode"], PAD_MODES, any_case=True)
+        divisor = 0 if divisor is None else check.check_int("divisor_override", divisor, 1)
         op = avg_pool_op(
-            check.operator, self._rank, kernel_size, stride, mode, padding, ceil_mode,
-            count_include_pad, divisor, data_format,
+            check.operator, self._rank, given["kernel_size"], given["stride"], mode,
+            given["padding"], given["ceil_mode"], given["count_include_pad"], divisor,
+            given["data_format"],
         )  # fmt: skip
-        if mode == "same" and self._rank < 3 and not ceil_mode:
+        if mode == "same" and self._rank < 3 and not given["ceil_mode"]:
             op = op.derive(count_include_pad=False)  # MindSpore runs AvgPool here, not AvgPool3D.
-        super().__init__(op, kernel_size, stride, padding)
+        return op
 
 
 class AvgPool1d(_AvgPool):

@@ -9,18 +9,26 @@ from msops.common.parameter import ParameterTuple
 from msops.common.validator import Validator
 from msops.grad.transforms import value_and_grad
 from msops.nn.cell import Cell
+from msops.nn.layer import Attributes, Layer
 from msops.nn.optimizer import Optimizer
+from msops.runtime.graph.jit import uncompiled
 
 __all__ = ["TrainOneStepCell", "WithLossCell"]
 
 
-class WithLossCell(Cell):
+class WithLossCell(Layer):
     """Computes `loss_fn(backbone(data), label)`."""
+
+    _settings, _last_attribute = ("backbone", "loss_fn"), "_loss_fn"
 
     def __init__(self, backbone: Cell, loss_fn: Callable[..., Any]) -> None:
         super().__init__(auto_prefix=False)
         self._backbone = backbone
         self._loss_fn = loss_fn
+
+    def _changed(self, name: str, value: Any) -> Attributes:
+        # A subclass may read either name.
+        return {f"_{name}": value} | ({} if type(self) is WithLossCell else {name: value})
 
     @property
     def backbone_network(self) -> Cell:
@@ -30,7 +38,7 @@ class WithLossCell(Cell):
         return self._loss_fn(self._backbone(data), label)
 
 
-class TrainOneStepCell(Cell):
+class TrainOneStepCell(Layer):
     """Computes a loss and its gradients, steps the optimizer, and returns the loss.
 
     In graph mode all of that is one graph.
@@ -50,6 +58,14 @@ class TrainOneStepCell(Cell):
         [4.0, 1.0, 0.25]
     """
 
+    _settings = ("network", "optimizer", "sens", "return_grad")
+    _last_attribute = "return_grad"
+
+    network: Cell
+    optimizer: Optimizer
+    sens: float
+    return_grad: bool
+
     def __init__(
         self,
         network: Cell,
@@ -58,13 +74,24 @@ class TrainOneStepCell(Cell):
         return_grad: bool = False,
     ) -> None:
         super().__init__(auto_prefix=False)
+        for name, value in zip(
+            self._settings, (network, optimizer, sens, return_grad), strict=True
+        ):
+            self._store(self._changed(name, value))
+
+    def _changed(self, name: str, value: Any) -> Attributes:
         check = Validator("TrainOneStepCell")
-        self.network = check.check_value_type("network", network, Cell)
-        self.optimizer = check.check_value_type("optimizer", optimizer, Optimizer)
-        self.sens = 1.0 if sens is None else check.check_number("sens", sens)
-        if self.sens == 0:
-            check.fail("sens", "other than 0", sens)
-        self.return_grad = check.check_bool("return_grad", return_grad)
+        if name == "sens":
+            value = 1.0 if value is None else check.check_number(name, value)
+            if value == 0:
+                check.fail(name, "other than 0", value)
+        elif name == "return_grad":
+            check.check_bool(name, value)
+        else:
+            check.check_value_type(
+                name, uncompiled(value), Cell if name == "network" else Optimizer
+            )
+        return {name: value}
 
     @property
     def weights(self) -> ParameterTuple:
