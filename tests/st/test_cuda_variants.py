@@ -1,5 +1,7 @@
 """Every tuned CUDA kernel of pooling and convolution: that it is chosen, and that it is right."""
 
+import dataclasses
+import itertools
 import re
 
 import ml_dtypes
@@ -15,6 +17,7 @@ from msops.kernels.gpu.kernel import CudaKernel
 from msops.kernels.gpu.pooling import plan as pooling_plan
 from msops.runtime import dispatch
 from msops.runtime.prepared import Prepared, spec_of
+from msops.testing.compare import require_close
 from tests.st import convolution_cases as convolutions
 from tests.st import pooling_cases as pools
 from tests.st.convolution_cases import LAYOUTS, PASSES, Case
@@ -246,3 +249,45 @@ def test_padding_never_multiplies_an_inf(small_gpu, case, which, operand, layout
     finite = np.isfinite(case.expected(which, inputs))
     assert finite.any() and not finite.all()
     case.check(which, layout, inputs)
+
+
+QUICK_CHAINS = {
+    ("pointwise", "forward", "last", np.float32),
+    ("stem", "input_grad", "first", np.float32),
+    ("split", "forward", "first", np.float32),
+    ("depthwise", "forward", "last", np.float32),
+}
+
+
+def chained(case, which, layout):
+    """A product, then a chain with an operand for each channel and one for each element."""
+
+    def fn(a, b, gain, other):
+        y = ms.call(case.op(which, layout), a, b)
+        return ms.ops.select(y > 0, y * gain, other)  # It would hide a NaN that is not the sum's.
+
+    return fn
+
+
+@pytest.mark.parametrize(
+    ("name", "which", "layout", "dtype"),
+    [
+        pytest.param(*each, marks=() if each in QUICK_CHAINS else slow)
+        for each in itertools.product(CONVOLUTIONS, PASSES[:2], LAYOUTS, (np.float32, np.float16))
+    ],
+)  # fmt: skip
+def test_a_chain_in_the_epilogue(name, which, layout, dtype):
+    case = dataclasses.replace(CONVOLUTIONS[name][1], epilogue=())
+    inputs = case.inputs(which, dtype)
+    if which == "input_grad":
+        inputs[1].flat[0] = np.inf  # It meets the zeros that stand for missing windows.
+    sums = case.expected(which, inputs)
+    rng = np.random.default_rng(1)
+    gain = rng.uniform(0.5, 1, (1, sums.shape[1], *[1] * case.rank)).astype(dtype)
+    other = np.full(sums.shape, 0.001, dtype) * rng.integers(3, size=sums.shape).astype(dtype)
+    operands = convolutions.to_layout([*inputs, gain, other], layout)
+    (wanted,) = convolutions.to_layout([np.where(sums > 0, sums * gain, other)], layout)
+    fn = chained(case, which, layout)
+    (step,) = ms.explain(fn, *operands).steps
+    assert "Select" in step.source
+    require_close([ms.jit(fn)(*operands).asnumpy()], [wanted.astype(dtype)], "It differs", "loops")

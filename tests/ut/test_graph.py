@@ -489,3 +489,20 @@ def test_nothing_writes_to_a_frozen_snapshot():
     with pytest.raises(RuntimeError, match="freeze=True cannot update the Parameter"):
         frozen(Tensor(True))
     assert frozen(Tensor(False)).tolist() == weight[0].tolist() == [1, 2]
+
+
+def test_planning_does_not_compare_every_buffer_with_every_other():
+    class Counted(int):
+        def __le__(self, other):
+            comparisons.append(None)
+            return int(self) <= other
+
+        def __lt__(self, other):
+            comparisons.append(None)
+            return int(self) < other
+
+    # As in training, where each activation lives until the backward pass comes to it.
+    count, comparisons = 2000, []
+    buffers = [Lifetime(64 * (1 + i % 7), Counted(i), Counted(2 * count - i)) for i in range(count)]
+    assert plan_offsets(buffers)[1] == sum(buffer.size for buffer in buffers)
+    assert len(comparisons) < 50 * count

@@ -153,6 +153,7 @@ class CudaKernel(KernelMod):
         shared_bytes: int = 0,
         file: str | Path | None = None,
         defines: Mapping[str, object] | None = None,
+        wrapper: Path | None = None,
     ) -> Launch:
         """Compiles `name<template...>` if need be, and fixes the geometry of its launches.
 
@@ -164,6 +165,7 @@ class CudaKernel(KernelMod):
             shared_bytes: The dynamic shared memory of each block.
             file: A source to use in place of `self.file`.
             defines: Macros to add to `self.defines`.
+            wrapper: A generated file that includes the source, to compile in its place.
         """
         path = self._folder / (file or self.file)
         wanted = Instantiation(name, template, path)
@@ -172,6 +174,8 @@ class CudaKernel(KernelMod):
         if listed and (path, expression) not in listed:
             raise LookupError(f"{type(self).__name__}.instantiations() must list {expression}.")
         defines = {**self.defines, **(defines or {})}
+        if wrapper:  # What is listed of the machine code does not hold for it.
+            path, wanted = wrapper, replace(wanted, file=wrapper)
         function = self._host.load(path, expression, Setup(macro_text(defines), self.structs))
         launch = Launch(function, self.device, grid, block, shared_bytes)
         self.planned.append(replace(listed.get((path, expression), wanted), defines=defines))

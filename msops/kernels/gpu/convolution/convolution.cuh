@@ -4,6 +4,15 @@
 
 #include "../sliding/sliding.cuh"
 
+// A file from elementwise/generate.py defines these, to run a chain at the end of the epilogue.
+#ifndef CHAIN_PARAMETERS
+#define CHAIN_PARAMETERS
+#define CHAIN_ARGUMENTS
+struct Chained {
+  template <class I, class Sums> DEVICE Sums apply(I, const Sums& sums) const { return sums; }
+};
+#endif
+
 namespace msops {
 
 enum Pass { kForward, kInputGrad, kFilterGrad };
@@ -99,6 +108,7 @@ template <class T> struct Epilogue {
   const T *bias, *residual;
   T* result;
   bool relu;
+  Chained chained;
 
   // The N elements from `index` on have the channels `channel`, `channel + step` and so on.
   template <int N, class I>
@@ -116,7 +126,7 @@ template <class T> struct Epilogue {
 #pragma unroll
       for (int i = 0; i < N; ++i) sums[i] = sums[i] <= 0 ? 0 : sums[i];
     }
-    store(result + index, cast_pack<T>(sums));
+    store(result + index, cast_pack<T>(chained.apply(index, sums)));
   }
 };
 

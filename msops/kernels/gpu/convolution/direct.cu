@@ -13,10 +13,10 @@ __global__ void __launch_bounds__(kThreads)
 conv_general(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict__ bias,
              const T* __restrict__ residual, T* __restrict__ result,
              const Accumulator<T>* __restrict__ partials, const Conv<int64> c, const int pass,
-             const int splits) {
+             const int splits CHAIN_PARAMETERS) {
   using A = Accumulator<T>;
   constexpr int kBatch = 8;
-  const Epilogue<T> epilogue{bias, residual, result, c.relu != 0};
+  const Epilogue<T> epilogue{bias, residual, result, c.relu != 0, {CHAIN_ARGUMENTS}};
   for (int64 index = grid_start(); index < c.result.size; index += grid_step()) {
     double total = 0;
     for (int first = 0; first < splits; first += kBatch) {
@@ -151,8 +151,8 @@ template <class T, int L>
 __global__ void __launch_bounds__(kThreads)
 conv_depthwise(const T* __restrict__ source, const T* __restrict__ weight,
                const T* __restrict__ bias, const T* __restrict__ residual, T* __restrict__ result,
-               const Conv<int> c, const int pass, const Grid<int> grid) {
-  const Epilogue<T> epilogue{bias, residual, result, c.relu != 0};
+               const Conv<int> c, const int pass, const Grid<int> grid CHAIN_PARAMETERS) {
+  const Epilogue<T> epilogue{bias, residual, result, c.relu != 0, {CHAIN_ARGUMENTS}};
   for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
     const Site<int> at = grid.locate(item);
     if (pass == kForward) depthwise_site<kForward, L>(source, weight, epilogue, c, at);

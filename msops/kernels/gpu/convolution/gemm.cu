@@ -199,7 +199,7 @@ __global__ void __launch_bounds__(THREADS, (resident_threads<T, BM * BN / THREAD
 conv_gemm(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict__ image,
           const T* __restrict__ matrix, const T* __restrict__ bias, const T* __restrict__ residual,
           T* __restrict__ result, Accumulator<T>* __restrict__ partials, const Conv<int> c,
-          const Gemm g) {
+          const Gemm g CHAIN_PARAMETERS) {
   using A = Accumulator<T>;
   constexpr int V = Pack<T>::size;
   constexpr bool kAAlongK = P != kFilterGrad, kBAlongK = P == kForward;
@@ -281,14 +281,15 @@ conv_gemm(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict_
       A* const partial = partials + int64(tile.outer) * c.result.size;
       g.whole_runs ? stage.template save<4>(partial) : stage.template save<1>(partial);
     } else {
-      const Epilogue<T> epilogue{bias, residual, result, c.relu != 0};
+      const Epilogue<T> epilogue{bias, residual, result, c.relu != 0, {CHAIN_ARGUMENTS}};
       const int channel = problem.group * problem.columns();
       const bool has_nan = g.whole_runs ? stage.template finish<4>(epilogue, channel)
                                         : stage.template finish<1>(epilogue, channel);
       // A NaN in the gradient may be an inf times the zero that stood for a missing window.
       if (P == kInputGrad && __syncthreads_or(has_nan)) {
         stage.template for_each<1>([&](int index, int, const Pack<A, 1>& sum) {
-          if (sum[0] != sum[0]) result[index] = cast<T>(plain_sum<P>(a, b, c, index));
+          if (sum[0] == sum[0]) return;
+          epilogue.write(index, 0, 0, filled<1>(plain_sum<P>(a, b, c, index)));
         });
       }
     }

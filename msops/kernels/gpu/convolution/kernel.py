@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from msops.common.dtype import FLOATS, HALVES, DType, accumulator, float64, int3
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer import convolution
 from msops.infer.convolution import Convolution
+from msops.infer.elementwise.chain import chain_of, own_inputs
 from msops.infer.geometry import Axis
 from msops.kernels.gpu.convolution import plan as plans
 from msops.kernels.gpu.convolution.plan import Pass, Tile
+from msops.kernels.gpu.elementwise.generate import Broadcast, epilogue_file, layout_of
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation, Launch, divider, record
 from msops.kernels.gpu.sliding.geometry import Grid, axis_record, ceil_div, numbers, pack_size
 from msops.kernels.memory import align
@@ -89,6 +92,8 @@ def _depthwise(which: Pass, dtype: DType, lanes: int) -> Instantiation:
 
 class _Convolution(CudaKernel):
     file = "direct.cu"
+    structs = (Broadcast,)
+    takes_chain = True
     which: ClassVar[Pass]
 
     @classmethod
@@ -107,6 +112,9 @@ class _Convolution(CudaKernel):
         self.conv = conv = replace(conv, window=conv.window.as_3d())
         self.dtype = outputs[0].dtype
         self.steps = self.op.attrs["epilogue"] if self.which is Pass.FORWARD else ()
+        self.own_inputs, self.chain = len(own_inputs(self.op, inputs)), chain_of(self.op)
+        if self.chain:
+            self.layout = layout_of(outputs[0].shape, [outputs[0], *inputs[self.own_inputs :]])
         self.choice = plan = plans.plan_convolution(conv, self.which, self.dtype)
         self.workspace_size = 0
         self.copies: list[slice | None] = [None, None]
@@ -121,8 +129,17 @@ class _Convolution(CudaKernel):
         size = outputs[0].size
         self.partials = self._reserve(plan.splits * size * accumulator(self.dtype).itemsize)
         if plan.splits or isinstance(plan, plans.General):
-            self.finish = self.plan("conv_general", self.dtype, grid=self.grid_for(size))
+            self.finish = self.plan(
+                "conv_general", self.dtype, grid=self.grid_for(size), wrapper=self._chained(None)
+            )
             self.finish_arguments = self._problem(int64), int(self.which), plan.splits
+
+    def _chained(self, file: str | Path | None) -> Path | None:
+        """A source with the chain, if there is one, in its epilogue."""
+        if self.chain is None:
+            return None
+        chain = self.chain.reading(accumulator(self.dtype))
+        return epilogue_file(chain, self.layout, self._folder / (file or self.file))
 
     def _reserve(self, size: int) -> slice | None:
         start = self.workspace_size
@@ -146,7 +163,12 @@ class _Convolution(CudaKernel):
     def _plan_main(self, kernel: Instantiation, threads: int, block: int, *fixed: object) -> None:
         grid = self.grid_for(threads, block)
         self.main = self.plan(
-            kernel.name, *kernel.template, grid=grid, block=block, file=kernel.file
+            kernel.name,
+            *kernel.template,
+            grid=grid,
+            block=block,
+            file=kernel.file,
+            wrapper=self._chained(kernel.file),
         )
         self.main_arguments = fixed
 
@@ -191,7 +213,8 @@ class _Convolution(CudaKernel):
         self._plan_main(kernel, plan.tiles.size * plans.THREADS, plans.THREADS, *fixed)
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        a, b, *extras = inputs
+        a, b, *extras = inputs[: self.own_inputs]
+        chained = (self.layout, *inputs[self.own_inputs :]) if self.chain else ()
         bias = extras[0] if "bias" in self.steps else None
         residual = extras[-1] if "residual" in self.steps else None
         epilogue = bias, residual, outputs[0]
@@ -203,13 +226,13 @@ class _Convolution(CudaKernel):
         packed = a if copy_a is None else copy_a, b if copy_b is None else copy_b
         if isinstance(self.choice, plans.Gemm):
             image, matrix = reversed(packed) if self.which is Pass.FILTER_GRAD else packed
-            self.main(a, b, image, matrix, *epilogue, partials, *self.main_arguments)
+            self.main(a, b, image, matrix, *epilogue, partials, *self.main_arguments, *chained)
         elif isinstance(self.choice, plans.Depthwise):
-            self.main(*packed, *epilogue, *self.main_arguments)
+            self.main(*packed, *epilogue, *self.main_arguments, *chained)
         elif isinstance(self.choice, plans.DepthwiseFilter):
             self.main(a, b, partials, *self.main_arguments)
         if self.finish:
-            self.finish(a, b, *epilogue, partials, *self.finish_arguments)
+            self.finish(a, b, *epilogue, partials, *self.finish_arguments, *chained)
 
 
 @register_kernel(*convolution.CONV, backend="cuda", dtypes=FLOATS)

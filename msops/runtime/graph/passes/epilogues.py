@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from msops.common.dim import surely_equal
-from msops.infer.convolution import CONV
+from msops.infer.convolution import CONV, CONV_FILTER_GRAD
 from msops.infer.elementwise.chain import FUSED, chain_for, chain_of
 from msops.infer.geometry import is_channels_last, split_shape
 from msops.runtime.graph.ir import Node, Value
@@ -51,6 +51,8 @@ def fuse_chain(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     for result in reversed(node.inputs):
         product = rewriter.sole_producer(result)
         if not product or chain_of(product.op) or result.spec.dtype is not output.spec.dtype:
+            continue
+        if product.op.name in CONV_FILTER_GRAD:  # Its sums are not finished tile by tile.
             continue
         operands = list(dict.fromkeys([result, *node.inputs]))
         if (

@@ -48,12 +48,12 @@ def _chained(nodes: Sequence[Node]) -> list[Node]:
             value = above
         return value
 
+    made = {value for node in nodes for value in _images(node.outputs)}
     for node in nodes:
-        first, *others = _images(node.inputs + node.outputs)
-        for value in others:
-            leaders[leader(value)] = leader(first)
+        for value in made.intersection(node.inputs + node.outputs):
+            leaders[leader(value)] = leader(node.outputs[0])
     anchors = [node for node in nodes if traits_of(node.op.name).prefers_channels_last]
-    parts = [leader(_images(node.inputs + node.outputs)[0]) for node in anchors]
+    parts = [leader(node.outputs[0]) for node in anchors]
     counts = Counter(zip(parts, (node.op.name for node in anchors), strict=True))
     chains = {part for (part, _), count in counts.items() if count > 1}
     return [node for node, part in zip(anchors, parts, strict=True) if part in chains]
