@@ -13,6 +13,16 @@ from msops.common.errors import TraceError
 from msops.common.tree import leaves
 
 
+class SizeDecides(TraceError):
+    """A real size needs another graph than the one traced while the size was unknown."""
+
+
+def _within(size: Any, low: int, high: int) -> Any:
+    if not (isinstance(size, int) and low <= size <= high):
+        raise SizeDecides(f"the dtype in which {size} meets an integer tensor")
+    return size
+
+
 def _arithmetic(function: Callable[[Any, Any], Any], *, swap: bool = False) -> Any:
     def method(self: Dim, other: object) -> Any:
         if not isinstance(other, Dim | int | float | np.integer | np.floating):
@@ -28,7 +38,7 @@ class Dim:
 
     It may stand in an operator's attributes. Inference at compile time sees None in its place;
     inference for a real input, and every kernel, sees the number. Anything that needs the
-    number during the trace, a comparison included, raises TraceError.
+    number during the trace, a comparison or a dict's key included, raises TraceError.
     """
 
     __slots__ = ("_arguments", "_function")
@@ -56,6 +66,10 @@ class Dim:
             a.is_float() if isinstance(a, Dim) else isinstance(a, float) for a in self._arguments
         )
 
+    def within(self, low: int, high: int) -> Dim:
+        """This size, for a graph that is right only while it is an int in this range."""
+        return Dim(_within, self, low, high)
+
     def sources(self) -> Iterator[Any]:
         """The traced values whose sizes this formula reads."""
         if self._function is None:
@@ -73,9 +87,9 @@ class Dim:
         raise TraceError("the size of a dynamic axis")
 
     __bool__ = __int__ = __index__ = __float__ = __round__ = __abs__ = _unknown
-    __array__ = __divmod__ = __rdivmod__ = _unknown
+    __array__ = __trunc__ = __invert__ = __divmod__ = __rdivmod__ = _unknown
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
-    __hash__ = object.__hash__
+    __hash__ = __str__ = __format__ = _unknown  # As a key it would miss the number's entry.
 
     __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, swap=True)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, swap=True)
@@ -86,6 +100,11 @@ class Dim:
     __rtruediv__ = _arithmetic(operator.truediv, swap=True)
     __floordiv__ = _arithmetic(operator.floordiv)
     __rfloordiv__ = _arithmetic(operator.floordiv, swap=True)
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _unknown
+    __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _unknown
+
+    def __pos__(self) -> Dim:
+        return self
 
     def __neg__(self) -> Dim:
         return Dim(operator.neg, self)

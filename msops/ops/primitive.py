@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 from msops.common.cache import BoundedCache
 from msops.common.dtype import DType
+from msops.common.errors import TraceError
 from msops.common.spec import OpSpec, freeze
 from msops.common.tensor import Tensor, as_tensor
 from msops.runtime.dispatch import call
@@ -190,7 +191,7 @@ def cached_op(build: Callable[..., OpSpec]) -> Callable[..., OpSpec]:
             seen, op = by_identity[args]
             if all(map(operator.is_, args, seen)):
                 return op
-        except (KeyError, TypeError):
+        except (KeyError, TypeError, TraceError):  # An unknown size has no hash.
             pass
         key = repr(args)
         if known := by_text.get(key):

@@ -44,6 +44,10 @@ def converted(operand: Any, dtype: DType) -> Tensor:
     if isinstance(operand, Tensor):
         return operand if operand.dtype is dtype else apply(_CASTS[dtype], operand)
     if isinstance(operand, Dim):
+        if dtype in types.INTEGERS and not operand.is_float():
+            # A plain int that did not fit might have widened the dtype.
+            limits = np.iinfo(dtype.numpy)
+            operand = operand.within(int(limits.min), int(limits.max))
         return full((), operand, dtype=dtype)
     key = (repr(operand), dtype)
     array = _constants.get(key)

@@ -14,6 +14,7 @@ import numpy as np
 from msops.common import registry
 from msops.common.cache import BoundedCache
 from msops.common.context import GRAPH_MODE, settings
+from msops.common.dim import SizeDecides
 from msops.common.errors import TraceError, UnsupportedError, warn
 from msops.common.interpreter import current, is_tracing
 from msops.common.interrupts import finish_all
@@ -196,10 +197,27 @@ class Compiled:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current.get() is not None:
             return self._call_python(*args, **kwargs)
-        (program, _, flags), inputs, device = self._entry(args, kwargs, not self._fullgraph)
+        try:
+            return self._run(args, kwargs, as_declared=True)
+        except SizeDecides:  # Raised by a plan, so before any Parameter is written.
+            pass
+        try:
+            return self._run(args, kwargs, as_declared=False)
+        except SizeDecides as error:  # The data decides that size.
+            if self._fullgraph:
+                raise
+            self._warn_of(error)
+        return self._run_python(args, kwargs)
+
+    def _run_python(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = map_leaves(_as_tensor_if_array, (args, kwargs))
+        return self._call_python(*args, **kwargs)
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any], *, as_declared: bool) -> Any:
+        entry, inputs, device = self._entry(args, kwargs, not self._fullgraph, as_declared)
+        program, _, flags = entry
         if program is None:
-            args, kwargs = map_leaves(_as_tensor_if_array, (args, kwargs))
-            return self._call_python(*args, **kwargs)
+            return self._run_python(args, kwargs)
         arrays = [x._array() for x in inputs]
         if program.backend.on_device:
             with program.backend.scope(device):
@@ -218,7 +236,11 @@ class Compiled:
         return entry.program, inputs, device
 
     def _entry(
-        self, args: Sequence[Any], kwargs: dict[str, Any], may_fall_back: bool
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        may_fall_back: bool,
+        as_declared: bool = True,
     ) -> tuple[_Entry, list[Tensor], int | None]:
         inputs: list[Tensor] = []
 
@@ -231,7 +253,8 @@ class Compiled:
         structure = fingerprint(describe, (args, kwargs) if kwargs else args)
         specs = [TensorSpec(x.shape, x.dtype) for x in inputs]
         if (
-            self._takes_declared_inputs
+            as_declared
+            and self._takes_declared_inputs
             and getattr(self._owner, "_input_signature", None) is not None
         ):
             specs = _declared_specs(self._owner, args, kwargs)
@@ -250,6 +273,11 @@ class Compiled:
             entry = self._trace((args, kwargs), specs, arrays, may_fall_back)
         self._entries.put(key, [entry, *entries][:STATES_KEPT])
         return entry, inputs, device
+
+    def _warn_of(self, error: TraceError) -> None:
+        if error.location not in self._warned:
+            self._warned.add(error.location)
+            warn(f"{error}, so this function runs in pynative mode.")
 
     def _note_retrace(self) -> None:
         self._traces_in_a_row[0] += 1
@@ -286,9 +314,7 @@ class Compiled:
         except TraceError as error:
             if not may_fall_back:
                 raise
-            if error.location not in self._warned:
-                self._warned.add(error.location)
-                warn(f"{error}, so this function runs in pynative mode.")
+            self._warn_of(error)
             return _Entry(None)
         # Parameters on a GPU select it, even if this call's inputs come from the host.
         backend = select_backend([*arrays, *(p._data for p in graph.parameters.values())])
