@@ -17,8 +17,9 @@ import msops.kernels
 import msops.testing
 from msops.common.dtype import ALL_DTYPES, FLOATS, INTEGERS, DType
 from msops.grad.registry import batching_rules, bprops
+from msops.infer.elementwise.record import records
 from msops.infer.registry import shape_rules
-from msops.kernels.kernel_mod import ViewKernel
+from msops.kernels.kernel_mod import ArrayKernel, ViewKernel
 from msops.kernels.registry import find_kernel, supported_dtypes
 from msops.testing.case import Case
 from msops.testing.sample import is_built_in, primitives, samples_of
@@ -38,10 +39,11 @@ _FAMILIES = {
 _SUPPORT_HEADER = "| `reference` | `cpu` | `cuda` | Gradient | `vmap` |"
 _SUPPORT = """# Supported operators
 
-This table is generated from the registries. It gives the output dtypes for which each back end has
-its own kernel; where it has none, the `reference` kernel runs. "Floats" are float16, bfloat16,
-float32 and float64. `cuda-sim` runs the `cuda` kernels. Under `vmap`, an operator has a batching
-rule or is called in a loop.
+This table is generated from the registries. It gives the dtypes for which each back end has its
+own kernel: the inputs' for an elementwise operator, and the output's for any other. Where it has
+none the `reference` kernel runs, on the GPU's own arrays if the cell says "CuPy" and otherwise on
+the host. "Floats" are float16, bfloat16, float32 and float64. `cuda-sim` runs the `cuda` kernels.
+Under `vmap`, an operator has a batching rule or is called in a loop.
 """
 
 
@@ -54,16 +56,25 @@ def _dtypes(dtypes: frozenset[DType]) -> str:
     return ", ".join([*names, *sorted(dtype.name for dtype in dtypes)]) or "none"
 
 
+def _own_dtypes(name: str, backend: str) -> frozenset[DType]:
+    """Those of the inputs for an elementwise operator, and of the output for any other."""
+    if (record := records.entries.get(name)) is None:
+        return supported_dtypes(name, backend)
+    return record.dtypes if backend == "reference" else record.dtypes - _COMPLEX
+
+
 def _support(operator: str) -> str | None:
     """The cells of an operator's row. None if it is made of other operators."""
     bound = [Case.of(s).bound[0].name for s in samples_of(operator) if s.raises is None]
     name = operator if operator in shape_rules.entries else next(iter(bound), None)
     if name is None:
         return None
-    cells = [_dtypes(supported_dtypes(name, backend)) for backend in BACKENDS]
+    cells = [_dtypes(_own_dtypes(name, backend)) for backend in BACKENDS]
     kernel = find_kernel(name, "reference", msops.float32)
     if kernel and issubclass(kernel, ViewKernel):
-        cells = [cells[0] if cell == "none" else cell for cell in cells]  # A view works anywhere.
+        cells = ["a view" if cell == "none" else cell for cell in cells]
+    elif kernel and issubclass(kernel, ArrayKernel) and cells[-1] == "none":
+        cells[-1] = "none (CuPy)"
     cells += ["yes" if bprops.find(name) else "no", "rule" if batching_rules.find(name) else "loop"]
     return f"| {' | '.join(cells)} |"
 
