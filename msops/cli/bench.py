@@ -17,14 +17,15 @@ from msops.common.dtype import FLOATS, DType, as_dtype
 from msops.common.errors import BackendError
 from msops.common.tensor import wrap
 from msops.common.validator import Validator
-from msops.infer.registry import value_dependent_inputs
+from msops.infer.registry import composites, value_dependent_inputs
 from msops.kernels.backend import Backend, get_backend, use_backend
 from msops.kernels.cpu.cores import thread_count
 from msops.kernels.registry import find_kernel
+from msops.testing.calls import samples_for
 from msops.testing.case import Case, to_arrays
 from msops.testing.compare import require_close
 from msops.testing.report import Failure
-from msops.testing.sample import samples_for
+from msops.testing.subject import has_kernel
 
 _SECONDS = 0.3  # For each figure.
 _COPY_BYTES = 1 << 28  # Past the last cache of most machines.
@@ -88,7 +89,9 @@ def _time(case: Case, backend: Backend) -> float:
     with use_backend(backend.name):
         try:
             fault = f"The {backend.name} kernel computes wrong values, so it was not timed"
-            require_close(to_arrays(case.call(*tensors)), case.reference, fault, "the reference")
+            outputs = to_arrays(case.call(*tensors))
+            if has_kernel(case, "reference"):
+                require_close(outputs, case.reference, fault, "the reference")
         except Failure as failure:
             raise RuntimeError(f"{failure} Run 'msops check'.") from None
         return _seconds(lambda: case.call(*tensors), backend)
@@ -102,7 +105,8 @@ def _bench(case: Case) -> None:
     bandwidths: dict[bool, float] = {}
     for name in ("reference", "cpu", "cuda"):
         try:
-            if not find_kernel(case.bound[0].name, name, case.dtype):
+            operator = case.bound[0].name
+            if operator not in composites.entries and not find_kernel(operator, name, case.dtype):
                 raise BackendError(f"It has no kernel for {case.dtype}.")
             backend = get_backend(name)
         except BackendError as error:

@@ -16,7 +16,7 @@ from msops.common.dtype import as_dtype
 from msops.common.validator import Validator
 from msops.kernels.backend import BACKENDS
 from msops.ops.primitive import Primitive
-from msops.testing.sample import samples_for
+from msops.testing.calls import samples_for
 
 _TENSOR = re.compile(r"([a-z]\w*)\[([\d?, x]*)\]|()((?:\d+|\?)(?:x(?:\d+|\?))+)")
 

@@ -12,7 +12,8 @@ from types import ModuleType
 from msops.common.errors import is_in_package
 from msops.common.registry import load_plugins
 from msops.ops.primitive import Primitive
-from msops.testing.sample import primitives
+from msops.testing.checker import operators
+from msops.testing.sample import StandIn
 
 
 def import_path(path: Path) -> ModuleType:
@@ -42,29 +43,31 @@ def _packages(path: Path) -> list[Path]:
 
 
 def _defined_in(packages: list[str]) -> list[type[Primitive]]:
-    return [k for k in primitives().values() if k.__module__.partition(".")[0] in packages]
+    return [k for k in operators().values() if k.__module__.partition(".")[0] in packages]
 
 
 def find_operators(target: str | None) -> list[type[Primitive]]:
     """Those in a folder or file, those of an installed plugin, one by name, or else all."""
     if target is not None and Path(target).exists():
+        before = operators()
         found = _defined_in([import_path(path).__name__ for path in _packages(Path(target))])
+        found += [k for n, k in operators().items() if n not in before and issubclass(k, StandIn)]
         if found:
             return found
-        if target not in primitives():
+        if target not in operators():
             raise ValueError(
-                f"'{target}' holds no Python package that defines a Primitive. "
+                f"'{target}' holds no Python package that defines an operator. "
                 "'msops new NAME' writes one."
             )
     plugins = load_plugins()
     if target is None:
-        return list(primitives().values())
+        return list(operators().values())
     for plugin in plugins:
         if plugin.name == target and plugin.error:
             raise RuntimeError(f"The plugin '{target}' failed to load: {plugin.error}")
         if plugin.name == target and (found := _defined_in([plugin.package])):
             return found
-    known, spelling = primitives(), target.replace("_", "").lower()
+    known, spelling = operators(), target.replace("_", "").lower()
     spellings = {name.lower(): kind for name, kind in known.items()}
     if kind := known.get(target) or spellings.get(spelling):
         return [kind]

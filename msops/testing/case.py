@@ -20,7 +20,7 @@ from msops.kernels.backend import use_backend
 from msops.ops.primitive import Primitive
 from msops.runtime.dispatch import as_outputs, as_result
 from msops.runtime.prepared import input_specs
-from msops.testing.sample import Sample, is_built_in
+from msops.testing.sample import Sample, StandIn, is_built_in
 
 HostArray: TypeAlias = NDArray[Any]
 
@@ -138,14 +138,20 @@ class Case:
             package = "msops.ops"
         elif not hasattr(sys.modules.get(package), kind.__name__):
             package = kind.__module__
-        lines.append(f"from {package} import {kind.__name__}")
+        is_bare = kind is Primitive or issubclass(kind, StandIn)
+        if not is_bare:
+            lines.append(f"from {package} import {kind.__name__}")
         if not all(np.isfinite(array).all() for array in self.arrays):
             lines.append("from numpy import inf, nan")
         lines += [f"x{i} = {_literal(array)}" for i, array in enumerate(self.arrays)]
         positional, named = self.op._arguments
         attributes = [*map(repr, positional), *(f"{k}={v!r}" for k, v in named.items())]
         names = self.with_tensors([_Name(f"x{i}") for i in range(len(self.arrays))])
-        call = f"{kind.__name__}({', '.join(attributes)})({', '.join(map(repr, names))})"
+        made = f"{kind.__name__}({', '.join(attributes)})"
+        if is_bare:
+            made = f"ms.ops.Primitive({self.op.name!r})"
+            made += "".join(f".add_prim_attr{item!r}" for item in self.op.attrs.items())
+        call = f"{made}({', '.join(map(repr, names))})"
         if gradient:
             inputs = ", ".join(f"x{i}" for i in range(len(self.arrays)))
             call = f"ms.grad(lambda {inputs}: {call}, {float_positions(self.arrays)})({inputs})"
@@ -163,7 +169,8 @@ class _Name(str):
 def _literal(array: HostArray) -> str:
     values = array.ravel()[:48]
     if as_dtype(array.dtype) in FLOATS:
-        listed: Any = [float(f"{float(value):.6g}") for value in values]
+        digits = 17 if array.size == 1 else 6  # One element was picked for its very value.
+        listed: Any = [float(f"{float(value):.{digits}g}") for value in values]
     else:
         listed = values.tolist()
     dtype = "ms.bfloat16.numpy" if array.dtype.name == "bfloat16" else repr(array.dtype.name)

@@ -13,7 +13,10 @@ from msops.common import context
 from msops.common.dtype import DType
 from msops.common.errors import BackendError, CompileError, is_in_package
 from msops.common.registry import load_plugins
+from msops.common.traits import Traits
 from msops.common.validator import Validator
+from msops.infer.elementwise.record import records
+from msops.infer.registry import composites
 from msops.kernels.backend import BACKENDS
 from msops.kernels.gpu.errors import KernelFault, LaunchError
 from msops.ops.primitive import Primitive
@@ -23,9 +26,13 @@ from msops.testing import (
     inference_checks,
     kernel_checks,
     mode_checks,
+    probing,
+    record_checks,
+    trait_checks,
 )
+from msops.testing.calls import samples_for, stand_in
 from msops.testing.report import Failure, Report, Result, Skip
-from msops.testing.sample import Sample, primitives, samples_for
+from msops.testing.sample import Sample, primitives
 from msops.testing.subject import Subject, is_refusal
 
 _SAY_WHERE = (CompileError, KernelFault, LaunchError)
@@ -45,6 +52,26 @@ _ON_EACH_BACKEND: dict[str, Callable[[Subject, str], None]] = {
 }
 
 
+def operators() -> dict[str, type[Primitive]]:
+    """Every Primitive, and a stand-in for each record or composite that has none."""
+    return {name: stand_in(name) for name in (*records.entries, *composites.entries)} | primitives()
+
+
+def _checks_on_each_backend(subject: Subject) -> dict[str, Callable[[Subject, str], None]]:
+    """Those for every operator, after those that follow from what this one is or declares."""
+    own: dict[str, Callable[[Subject, str], None]] = {}
+    if subject.record:
+        own = {
+            "every element": record_checks.check_every_element,
+            "fusion": record_checks.check_fusion,
+        }
+    elif probing.elementwise_cases(subject):
+        own = {"every element": probing.check_every_element}
+    if any(traits.channels_last for traits in trait_checks.declared(subject)):
+        own["channels last"] = trait_checks.check_channels_last
+    return own | _ON_EACH_BACKEND
+
+
 def find_primitive(operator: Any) -> type[Primitive]:
     """The class of an operator given by name, class or instance."""
     if isinstance(operator, Primitive):
@@ -56,7 +83,7 @@ def find_primitive(operator: Any) -> type[Primitive]:
         check.fail("operator", "a Primitive, its class or its name", repr(operator), TypeError)
     if operator not in primitives():
         load_plugins()
-    known = primitives()
+    known = operators()
     if operator not in known:
         near = difflib.get_close_matches(operator, known) or list(known)
         check.fail("operator", f"a known operator, such as {', '.join(near[:3])}", repr(operator))
@@ -129,7 +156,10 @@ def run_checks(
     yield (values := attempt("expected values", inference_checks.check_expected_values, "", *base))
     base.append(values)
     yield attempt("bad inputs", inference_checks.check_bad_inputs, "", inference)
-    if all(result.status != "failed" for result in base):
+    is_sound, checks = all(result.status != "failed" for result in base), _ON_EACH_BACKEND
+    if is_sound:
+        on_start("kernel", "reference")
+        checks = _checks_on_each_backend(subject)
         kernel_checks.compile_ahead(subject, backends)
     kernels = []
     for backend in dict.fromkeys(["reference", *backends]):
@@ -137,11 +167,15 @@ def run_checks(
         if backend != "reference":
             yield (kernel := attempt("kernel", kernel_checks.check_kernel, backend, *base))
         kernels.append(kernel)
-        for check, run in _ON_EACH_BACKEND.items():
-            if (check, backend) != ("large input", "reference"):
+        for check, run in checks.items():
+            if backend != "reference" or check not in ("large input", "fusion"):
                 yield attempt(check, run, backend, *base, kernel)
-        if backend == "cuda-sim":
+        if backend == "cuda-sim" and (not is_sound or subject.has_code_for(backend)):
             yield attempt("NVRTC", kernel_checks.check_nvrtc, backend, *base, kernel)
+    if is_sound and subject.record:
+        yield attempt("derivative", record_checks.check_derivative)
+    if is_sound and any(traits != Traits() for traits in trait_checks.declared(subject)):
+        yield attempt("traits", trait_checks.check_traits)
     yield (traces := attempt("bprop traces", gradient_checks.check_bprop_traces, "", *base))
     yield attempt("bprop operators", gradient_checks.check_bprop_operators, "", *base, traces)
     yield attempt("dynamic gradient", mode_checks.check_dynamic_gradient, "", *base, traces)

@@ -10,6 +10,7 @@ import numpy as np
 from msops.common import dtype as types
 from msops.common.dtype import as_dtype
 from msops.testing.case import HostArray
+from msops.testing.points import limits
 from msops.testing.report import Failure
 
 # As a share of the greatest magnitude in the tensor: a few roundings of each type.
@@ -72,6 +73,24 @@ def require_close(
                 f"one. Its axes are written in the order {order} ({example})."
             )
         raise Failure(f"{fault}: {example}.")
+
+
+def ulps_between(actual: HostArray, exact: HostArray) -> HostArray:
+    """The error of each float, in units in the last place of its dtype at the exact value.
+
+    It is infinite where only one of them is NaN, or where an exact infinity is missed.
+    """
+    kind = limits(as_dtype(actual.dtype))
+    got, wanted = actual.astype(np.float64).astype(np.longdouble), exact.astype(np.longdouble)
+    with np.errstate(all="ignore"):
+        is_same = (got == wanted) | ((got != got) & (wanted != wanted))
+        is_missed = np.isinf(wanted)
+        beyond = np.ldexp(np.longdouble(1), kind.maxexp)  # Where rounding puts infinity.
+        got, wanted = np.clip(got, -beyond, beyond), np.clip(wanted, -beyond, beyond)
+        binade = np.frexp(np.clip(np.abs(wanted), float(kind.tiny), float(kind.max)))[1] - 1
+        errors = np.abs(got - wanted) / np.ldexp(np.longdouble(1), binade - kind.nmant)
+        errors = np.where(is_missed | (errors != errors), np.inf, errors)
+        return np.where(is_same, 0, errors).astype(np.float64)
 
 
 def same_bits(first: Sequence[HostArray], second: Sequence[HostArray]) -> bool:

@@ -8,7 +8,7 @@ import re
 
 from msops.ops.primitive import Primitive
 from msops.testing.report import Failure, Skip
-from msops.testing.sample import examples_of
+from msops.testing.sample import StandIn, examples_of
 from msops.testing.subject import Subject
 
 SECTIONS = ("Args", "Inputs", "Outputs", "Raises", "Supported Platforms", "Examples")
@@ -22,6 +22,8 @@ def sections(docstring: str) -> dict[str, str]:
 
 def check_docstring(subject: Subject) -> None:
     """It has a purpose, a formula and every section in order, and describes each argument."""
+    if issubclass(subject.kind, StandIn):
+        raise Skip("it has no Primitive")
     if escape := re.search(r"[\a\b\f\r\v][a-z]+|(?<![\n\t])\t[a-z]+", subject.kind.__doc__ or ""):
         raise Failure(f'Python reads {escape[0]!r} as an escape. Start the docstring with r""".')
     found = sections(subject.kind.__doc__ or "")

@@ -14,7 +14,7 @@ from msops.testing.case import Case, HostArray, to_arrays
 from msops.testing.compare import require_close
 from msops.testing.harness import WrongKernelShape, WrongShape, launch_watched
 from msops.testing.report import Failure, Skip
-from msops.testing.subject import Subject
+from msops.testing.subject import Subject, has_kernel
 
 _TYPED_DIGITS = 1e-6  # Expected values that are written out have about seven digits.
 
@@ -60,7 +60,7 @@ def _check_dtypes(subject: Subject, case: Case) -> None:
             )
     # An operator with a dtype among its attributes, such as Cast, need not follow its input.
     is_chosen = any(isinstance(value, DType) for value in case.bound[0].attrs.values())
-    for cast in subject.each(subject.in_every_dtype(case)):
+    for cast in subject.each([] if subject.is_composite else subject.in_every_dtype(case)):
         dtype = cast.data_dtype
         is_lost = dtype in registered and dtype is not cast.dtype and not is_chosen
         has_kernel = find_kernel(cast.bound[0].name, "reference", cast.dtype)
@@ -113,6 +113,7 @@ def check_reference_kernel(subject: Subject) -> None:
             _check_call(case, prepared)
             if (
                 case.data_dtype in FLOATS - {float64}
+                and has_kernel(case, "reference")
                 and (exact := case.cast(float64)).is_accepted()
             ):
                 rounded = [

@@ -10,19 +10,22 @@ from pathlib import Path
 
 import numpy as np
 
-from msops.common.dtype import DType, describe
+from msops.common.dtype import HALVES, DType, describe, float32
 from msops.common.errors import BackendError
 from msops.common.tensor import Tensor
 from msops.kernels.backend import get_backend, use_backend
 from msops.kernels.cpu.cores import thread_count, use_cores
+from msops.kernels.cpu.elementwise.library import compile_together
 from msops.kernels.gpu.errors import KernelFault
 from msops.kernels.gpu.inspection import compile_instantiations
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
+from msops.runtime.composite import outputs_of
 from msops.runtime.prepared import Prepared
 from msops.testing.case import Case, HostArray, to_arrays
 from msops.testing.compare import require_close, same_bits
 from msops.testing.harness import launch_watched
 from msops.testing.inference_checks import check_reference_kernel
+from msops.testing.record_checks import trials
 from msops.testing.report import Failure, Skip
 from msops.testing.subject import Subject, is_not_refused, is_refusal
 
@@ -45,6 +48,10 @@ def _wanted_cases(subject: Subject, backend: str) -> list[Case]:
 def compile_ahead(subject: Subject, backends: Sequence[str]) -> None:
     """Builds each dtype's code on every core at once. The checks meet any error again."""
     jobs = {}
+    if subject.record and "cpu" in backends:
+        with contextlib.suppress(Exception):
+            get_backend("cpu")
+            compile_together(trial.chain for trial in trials(subject, "cpu"))
     for backend in {"cpu", "cuda-sim"}.intersection(backends):
         with contextlib.suppress(Exception):
             jobs.update({(backend, case.dtype): case for case in _wanted_cases(subject, backend)})
@@ -57,17 +64,31 @@ def check_kernel(subject: Subject, backend: str) -> None:
     """In each dtype, it treats its buffers properly and agrees with the reference."""
     if backend == "reference":
         check_reference_kernel(subject)
-        return
+        if not subject.is_composite:
+            return
     for case in subject.each(_wanted_cases(subject, backend)):
         prepared = _prepare(case, backend)
         outputs = launch_watched(case, prepared, prepared.kernel)
         fault = f"The {backend} kernel computes wrong values"
-        require_close(outputs, case.reference, fault, "the reference")
+        if subject.is_composite:
+            require_close(outputs, _by_definition(case), fault, "the definition")
+        else:
+            require_close(outputs, case.reference, fault, "the reference")
+
+
+def _by_definition(case: Case) -> list[HostArray]:
+    """A composite's outputs from its parts. Half types are computed in float32."""
+    wide = case.cast(float32) if case.data_dtype in HALVES else case
+    op, inputs = (wide if wide.is_accepted() else case).bound
+    with use_backend("reference"):
+        return to_arrays(outputs_of(op, [Tensor(x) for x in inputs]))
 
 
 def check_dtypes_reached(subject: Subject, backend: str) -> None:
     """The samples reach every dtype that the kernel is registered for."""
     reached: set[DType] = {case.dtype for case in _wanted_cases(subject, backend)}
+    if subject.record:
+        reached |= {trial.output_dtype for trial in trials(subject, backend)}
     if missed := subject.registered(backend) - reached:
         raise Skip(f"not run for {describe(missed)}")
 

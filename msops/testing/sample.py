@@ -6,10 +6,8 @@ import doctest
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
-from unittest import mock
 
 from msops import ops
-from msops.common.interpreter import current
 from msops.common.modules import import_all
 from msops.common.registry import Registry
 from msops.common.validator import Validator
@@ -38,6 +36,15 @@ class Sample:
         self.args, self.expected, self.raises = args, expected, raises
 
 
+class StandIn(Primitive):
+    """Calls the operator that has the name of a subclass, and no Primitive of its own."""
+
+    def __init__(self, **attributes: Any) -> None:
+        super().__init__()
+        for name, value in attributes.items():
+            self.add_prim_attr(name, value)
+
+
 def register_samples(*names: str, override: bool = False) -> Callable[[F], F]:
     """Registers a function that returns or yields the Samples of the Primitives of these names."""
     return _samples.decorator(names, override)
@@ -46,25 +53,11 @@ def register_samples(*names: str, override: bool = False) -> Callable[[F], F]:
 def samples_of(name: str) -> list[Sample]:
     import_all("msops.testing.samples")
     make = _samples.find(name)
-    return [sample for sample in make() if type(sample.op).__name__ == name] if make else []
+    return [sample for sample in make() if _name_of(sample.op) == name] if make else []
 
 
-def samples_for(kind: type[Primitive]) -> list[Sample]:
-    """Its registered samples. A plugin with none yet gets the calls in its docstring's examples."""
-    if (samples := samples_of(kind.__name__)) or is_built_in(kind):
-        return samples
-    bind = kind.bind
-
-    def record(op: Primitive, *args: Any, **kwargs: Any) -> Any:
-        if current.get() is None and not kwargs:  # Not under jit, grad or vmap.
-            samples.append(Sample(op, *args))
-        return bind(op, *args, **kwargs)
-
-    test = examples_of(kind)
-    test.examples = [example for example in test.examples if example.exc_msg is None]
-    with mock.patch.object(kind, "bind", record):
-        doctest.DocTestRunner(verbose=False).run(test, out=len)
-    return samples
+def _name_of(op: Primitive) -> str:
+    return op.name if type(op) is Primitive else type(op).__name__
 
 
 def examples_of(kind: type[Primitive]) -> doctest.DocTest:
@@ -80,7 +73,8 @@ def primitives() -> dict[str, type[Primitive]]:
             yield child
             yield from below(child)
 
-    found = {kind.__name__: kind for kind in below(Primitive) if kind.__name__[0] != "_"}
+    kinds = [kind for kind in below(Primitive) if not issubclass(kind, StandIn)]
+    found = {kind.__name__: kind for kind in kinds if kind.__name__[0] != "_"}
     return {
         name: kind
         for name, kind in sorted(found.items())

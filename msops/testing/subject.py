@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from msops.common.dtype import ALL_DTYPES, FLOATS, DType
+from msops.common.dtype import ALL_DTYPES, FLOATS, HALVES, DType
+from msops.infer.elementwise.record import Elementwise, records
+from msops.infer.registry import composites
 from msops.kernels.backend import HOST, get_backend
-from msops.kernels.registry import find_kernel, supported_dtypes
+from msops.kernels.kernel_mod import DefinedKernel
+from msops.kernels.registry import find_kernel
 from msops.ops.primitive import Primitive
 from msops.runtime.prepared import Prepared
 from msops.testing.case import Case
@@ -19,6 +22,20 @@ from msops.testing.sample import Sample
 def is_refusal(error: Exception) -> bool:
     """Whether an operator turned its input down on purpose, as a Validator does."""
     return str(error).startswith("For '")
+
+
+def written_kernel(name: str, backend: str, dtype: DType) -> bool:
+    """Whether the back end has a kernel other than a composite's definition."""
+    kernel = find_kernel(name, backend, dtype)
+    return kernel is not None and not issubclass(kernel, DefinedKernel)
+
+
+def has_kernel(case: Case, backend: str) -> bool:
+    """A definition runs on every back end. In a half type it rounds after each of its parts, or
+    fuses them, so no one result is the right one."""
+    name = case.bound[0].name
+    is_defined = name in composites.entries and case.dtype not in HALVES
+    return is_defined or written_kernel(name, backend, case.dtype)
 
 
 class Subject:
@@ -49,8 +66,29 @@ class Subject:
         """The names under which its rules are looked up."""
         return list(dict.fromkeys(case.bound[0].name for case in self.cases))
 
+    @cached_property
+    def record(self) -> Elementwise | None:
+        """Its elementwise record, if it has one."""
+        return next(filter(None, map(records.entries.get, self.names)), None)
+
+    @property
+    def is_composite(self) -> bool:
+        return any(name in composites.entries for name in self.names)
+
     def registered(self, backend: str) -> frozenset[DType]:
-        return frozenset().union(*(supported_dtypes(name, backend) for name in self.names))
+        """The dtypes in which this back end's kernel is to be checked."""
+        pairs = [(name, dtype) for name in self.names for dtype in ALL_DTYPES]
+        written = {dtype for name, dtype in pairs if written_kernel(name, backend, dtype)}
+        defined = {case.dtype for case in self.cases if self.is_composite}
+        if defined & FLOATS:
+            defined = (defined | FLOATS) - HALVES
+        return frozenset(written | defined)
+
+    def has_code_for(self, backend: str) -> bool:
+        """False for a composite that runs there only as its parts."""
+        return not self.is_composite or any(
+            written_kernel(name, backend, dtype) for name in self.names for dtype in ALL_DTYPES
+        )
 
     def in_every_dtype(self, case: Case) -> list[Case]:
         if case.data_dtype is None:
@@ -71,7 +109,7 @@ class Subject:
         if not self.registered(backend):
             raise Skip(f"no {backend.removesuffix('-sim')} kernel is registered")
         get_backend(backend)
-        own = [case for case in cases if find_kernel(case.bound[0].name, backend, case.dtype)]
+        own = [case for case in cases if has_kernel(case, backend)]
         if not own:
             raise Skip("no sample has a dtype that this kernel is registered for")
         return own
@@ -83,7 +121,7 @@ class Subject:
             casts = sorted(
                 self.in_every_dtype(case), key=lambda cast: cast.dtype not in self.dtypes
             )
-            chosen += [c for c in casts if find_kernel(c.bound[0].name, backend, c.dtype)][:1]
+            chosen += [c for c in casts if has_kernel(c, backend)][:1]
         return self.on(backend, chosen)
 
 

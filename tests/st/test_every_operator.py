@@ -5,13 +5,15 @@ import pytest
 import msops as ms
 from msops.grad.registry import batching_rules, bprops
 from msops.infer.convolution import CONV, CONV_FILTER_GRAD, CONV_INPUT_GRAD
+from msops.infer.elementwise.chain import FUSED
+from msops.infer.elementwise.record import records
 from msops.infer.pooling import AVG_POOL, AVG_POOL_GRAD, MAX_POOL, MAX_POOL_GRAD, MAX_POOL_GRAD_GRAD
 from msops.infer.registry import shape_rules, type_rules
 from msops.infer.window import WINDOWS
 from msops.kernels.gpu.backend import gpu_available
 from msops.kernels.registry import supported_dtypes
-from msops.testing import check_op
 from msops.testing.sample import is_built_in, primitives
+from tests.checking import check
 
 PRIMITIVES = [name for name, kind in primitives().items() if is_built_in(kind)]
 REGISTERED = [name for name, rule in shape_rules.entries.items() if rule.__module__[:6] == "msops."]
@@ -22,7 +24,8 @@ ON_EVERY_BACKEND = (
 )  # fmt: skip
 
 
-@pytest.mark.parametrize("name", REGISTERED)
+# A chain is made only where a back end generates its code.
+@pytest.mark.parametrize("name", [name for name in REGISTERED if name != FUSED])
 def test_no_part_is_missing(name):
     assert name in type_rules.entries
     assert name in bprops.entries
@@ -34,28 +37,46 @@ def test_no_part_is_missing(name):
         assert name in batching_rules.entries or name in WINDOWS
 
 
-def passed(report):
-    return {(result.check, result.backend) for result in report if result.status == "passed"}
+# Each operator and dtype is a compile in the simulator. These cover the kinds of generated code.
+SIMULATED = ("Cast", "FloorDiv", "Less", "Select", "Sigmoid")
+SPREAD = {
+    "Cast": (ms.int64, ms.uint8, ms.bool_, ms.float16, ms.float64, ms.bfloat16),
+    "FloorDiv": (ms.int8, ms.uint64, ms.float64),
+    "Maximum": (ms.bool_, ms.int64, ms.bfloat16),
+    "Pow": (ms.int32, ms.float16),
+    "Tanh": (ms.float16, ms.float64),
+}
 
 
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_checker_in_float32(name):
-    backends = ["reference", "cpu", "cuda-sim"]
-    report = check_op(name, backends=backends, dtypes=[ms.float32])
-    if name in ON_EVERY_BACKEND:
-        needed = ("kernel", "graph mode", "dynamic shapes", "strided inputs", "repeatability")
-        assert {(check, backend) for check in needed for backend in backends} <= passed(report)
+    is_simulated = name not in records.entries or name in SIMULATED
+    check(name, ["cpu", "cuda-sim"] if is_simulated else ["cpu"], [ms.float32])
+
+
+@pytest.mark.parametrize("name", SPREAD)
+def test_checker_in_a_spread_of_other_dtypes(name):
+    check(name, ["cpu"], SPREAD[name])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_checker_in_every_dtype(name):
-    assert check_op(name, backends=["cpu", "cuda-sim"]).ok
+    check(name, ["cpu", "cuda-sim"])
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not gpu_available(), reason="there is no GPU")
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_checker_in_every_dtype_on_a_gpu(name):
-    report = check_op(name, backends=["cuda"])
-    assert ("every dtype", "cuda") in passed(report) or name not in ON_EVERY_BACKEND
+    check(name, ["cuda"])
+
+
+def test_a_back_end_that_cannot_run_is_no_pass(monkeypatch):
+    def refuse(name):
+        if name == "cpu":
+            raise ms.BackendError("There is no compiler.")
+
+    monkeypatch.setattr("msops.testing.subject.get_backend", refuse)
+    with pytest.raises(AssertionError, match="SKIPPED Neg: kernel on cpu"):
+        check("Neg", ["cpu"], [ms.float32])

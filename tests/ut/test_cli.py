@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,49 @@ def test_a_new_plugin_passes_as_it_is(plugin):
     assert "MyOp" in shown.stdout
     assert " 0 failed" in shown.stdout
     assert python("-m", "pytest", "-q", "-k", "gradient", cwd=plugin).returncode == 0
+
+
+def test_a_new_elementwise_plugin_is_short_and_has_every_part(tmp_path):
+    plugin = tmp_path / "my_op"
+    assert main(["new", str(plugin), "--elementwise"]) == 0
+    assert sorted(file.name for file in (plugin / "my_op").iterdir()) == ["__init__.py", "ops.py"]
+    code = re.sub(r'(?s)r?""".*?"""', "", (plugin / "my_op/ops.py").read_text())
+    assert len([line for line in code.splitlines() if line.strip()]) <= 15
+    results, _ = check(plugin)
+    assert {r["status"] for r in results.values() if r["backend"] != "cuda"} == {"passed"}
+    for name in ("kernel", "every element", "gradient"):
+        assert {(name, "reference"), (name, "cpu"), (name, "cuda-sim")} <= set(results)
+    assert {("fusion", "cpu"), ("fusion", "cuda-sim")} <= set(results)
+    chosen = python("-m", "pytest", "-q", "-k", "gradient or fuses", cwd=plugin)
+    assert "2 passed" in chosen.stdout
+
+
+def test_the_commands_take_a_composite(tmp_path):
+    (tmp_path / "norm.py").write_text(
+        "import msops as ms\n"
+        "ms.register_composite('Norm')(lambda op, x: x / (x * x).sum(-1, True).sqrt())"
+    )
+    results, _ = check(tmp_path / "norm.py", "--backend", "cpu")
+    for name in ("kernel", "gradient", "dynamic shapes", "every dtype"):
+        assert results[name, "cpu"]["status"] == "passed"
+    assert "ReduceSum" in python("-m", "msops", "explain", "norm.py", cwd=tmp_path).stdout
+    timed = python("-m", "msops", "bench", "norm.py", "--elements", "1000", cwd=tmp_path)
+    assert re.search(r"^cpu +[\d.]+", timed.stdout, re.MULTILINE), timed.stderr
+
+
+def test_the_commands_take_a_record_that_has_no_primitive(tmp_path):
+    (tmp_path / "cube.py").write_text(
+        "import msops as ms\n"
+        "ms.register_elementwise('Cube', dtypes=[ms.float32], numpy=lambda x: x * x * x,"
+        " expression='x * x * x')"
+    )
+    results, _ = check(tmp_path / "cube.py", "--backend", "cpu")
+    assert results["every element", "cpu"]["status"] == "passed"
+    assert results["docstring", ""]["message"] == "it has no Primitive"
+    shown = python("-m", "msops", "explain", "cube.py", "2x3", "--source", cwd=tmp_path)
+    assert "// Cube" in shown.stdout
+    timed = python("-m", "msops", "bench", "cube.py", "--elements", "1000", cwd=tmp_path)
+    assert re.search(r"^cpu +[\d.]+", timed.stdout, re.MULTILINE), timed.stderr
 
 
 def test_only_the_primitive_inference_and_numpy_kernel_are_needed(plugin):

@@ -1,0 +1,57 @@
+"""Runs the checker on a built-in operator. A skipped result fails unless this file lists it."""
+
+from msops.testing import check_op
+
+ANY = None
+VIEWS = {"ExpandDims", "Flatten", "Reshape", "Squeeze"}
+
+# Each reason, with the operators that may give it.
+EXPECTED = {
+    # There is nothing to check.
+    "the operator declares that it has no gradient": ANY,
+    "the operator has no tensor input": {"Fill"},
+    "it has no kernel of its own, and no samples": {"Assign", "Depend", "Shape"},
+    "no cpu kernel is registered": {*VIEWS, "TensorShape", "Unique"},
+    "no cuda kernel is registered": {
+        *VIEWS, "TensorShape", "Unique", "MatMul", "BatchMatMul", "BatchNorm",
+        "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits",
+    },
+    "its output's shape depends on values, or it has no tensor input": {
+        "BartlettWindow", "BlackmanWindow", "HammingWindow", "Fill", "Unique",
+    },
+    "its `bind` needs a size, so it would run in pynative mode": {"Squeeze"},
+    "no sample has a channels-last form": {
+        "ExpandDims", "Flatten", "Squeeze", "Stack", "MaxPoolWithArgmax", "MaxPoolGradWithArgmax",
+    },
+    # An attribute or another input holds a shape, so the checker cannot vary one input alone.
+    "no two samples differ only in shape": {
+        "AvgPool3DGrad", "AvgPoolGrad", "BroadcastTo", "Conv2DBackpropInput", "Conv2DTranspose",
+        "Conv3DBackpropInput", "ExpandDims", "Fill", "Flatten", "GatherDGradV2", "MaxPool3DGrad",
+        "MaxPoolGrad", "MaxPoolGradGrad", "MaxPoolGradWithArgmax", "MaxPoolGradWithArgmaxV2",
+        "Squeeze",
+    },
+    "the operator accepts no sample with an empty first axis": {
+        "AvgPool3DGrad", "BartlettWindow", "BlackmanWindow", "BroadcastTo", "Conv2DBackpropInput",
+        "Conv2DTranspose", "Conv3DBackpropInput", "Fill", "HammingWindow",
+        "SparseSoftmaxCrossEntropyWithLogits",
+    },
+    # The other files of tests/st hold these.
+    "no sample has `raises`": ANY,
+    "no sample gives an expected value": {
+        "Conv3DBackpropFilter", "Conv3DBackpropInput", "MaxPool3DGrad",
+    },
+}  # fmt: skip
+
+
+def is_expected(result, dtypes):
+    if dtypes is not None and result.message.startswith("not run for "):
+        return not {str(dtype) for dtype in dtypes} & set(result.message[12:].split(", "))
+    allowed = EXPECTED.get(result.message, ())
+    return allowed is ANY or result.operator in allowed
+
+
+def check(name, backends, dtypes=None):
+    report = check_op(name, backends=backends, dtypes=dtypes)
+    skipped = [r for r in report if r.status == "skipped" and not is_expected(r, dtypes)]
+    assert not skipped, "\n".join(map(str, skipped))
+    return report
