@@ -102,6 +102,10 @@ def test_headers_of_generated_code(tmp_path):
     check_cpp(tmp_path / "unit.cpp")
 
 
+def test_the_list_of_older_files_is_current():
+    assert [path for path in OLD if not path.is_file()] == []
+
+
 def test_a_warning_fails(tmp_path):
     (tmp_path / "unit.cpp").write_text("void f() { int unused; }\n")
     with pytest.raises(CompileError, match="unused"):

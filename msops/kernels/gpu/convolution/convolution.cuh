@@ -15,7 +15,7 @@ struct Chained {
 
 namespace msops {
 
-enum Pass { kForward, kInputGrad, kFilterGrad };
+enum Pass { kForward = PASS_FORWARD, kInputGrad = PASS_INPUT_GRAD, kFilterGrad = PASS_FILTER_GRAD };
 
 // The strides of an array. `outer` counts samples or, in a weight, output channels.
 template <class I> struct Layout {

@@ -4,7 +4,7 @@
 
 using namespace msops;
 
-constexpr int kThreads = 256;
+constexpr int kThreads = DIRECT_THREADS;
 
 // One thread to an element of the result. With no `partials` it is the general kernel.
 // Otherwise it ends a split reduction: it adds `splits` arrays, laid out as the result, in order.
@@ -85,7 +85,7 @@ template <Pass P> DEVICE int source_of(const Axis<int>& axis, int at, int t) {
   }
 }
 
-constexpr int kDepthwiseRows = 4;
+constexpr int kDepthwiseRows = DEPTHWISE_ROWS;
 
 template <Pass P, int L, class T>
 DEVICE void depthwise_site(const T* source, const T* weight, const Epilogue<T>& epilogue,

@@ -8,19 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-
 from msops.common.dtype import FLOATS, HALVES, DType, accumulator, float64, int32, int64
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer import convolution
 from msops.infer.convolution import Convolution
 from msops.infer.elementwise.chain import chain_of, own_inputs
-from msops.infer.geometry import Axis
+from msops.kernels.gpu.convolution import params
 from msops.kernels.gpu.convolution import plan as plans
 from msops.kernels.gpu.convolution.plan import Pass, Tile
 from msops.kernels.gpu.elementwise.generate import Broadcast, epilogue_file, layout_of
-from msops.kernels.gpu.kernel import CudaKernel, Instantiation, Launch, divider, record
-from msops.kernels.gpu.sliding.geometry import Grid, axis_record, ceil_div, numbers, pack_size
+from msops.kernels.gpu.kernel import CudaKernel, Divider, Instantiation, Launch
+from msops.kernels.gpu.sliding.geometry import AxisStruct, Grid, GridStruct, ceil_div, pack_size
 from msops.kernels.memory import align
 from msops.kernels.registry import register_kernel
 
@@ -38,11 +36,10 @@ class _Tensor(NamedTuple):
     channels_last: bool
 
     @property
-    def strides(self) -> tuple[int, int, int]:
-        """A `Layout`."""
+    def strides(self) -> params.Layout:
         channels = self.groups * self.channels
-        steps = (channels, 1) if self.channels_last else (1, self.cells)
-        return self.cells * channels, *steps
+        cell, channel = (channels, 1) if self.channels_last else (1, self.cells)
+        return params.Layout(outer=self.cells * channels, cell=cell, channel=channel)
 
     def packs(self, dtype: DType) -> int:
         """The packs in its channels-last copy, or 0 if it needs none."""
@@ -68,16 +65,6 @@ def _tensors(conv: Convolution) -> tuple[_Tensor, _Tensor, _Tensor]:
     )
 
 
-def _phasing(axis: Axis) -> np.void:
-    common = math.gcd(axis.stride, axis.dilation)
-    period = axis.stride // common
-    return record(
-        numbers(int32, period, axis.dilation // common),
-        divider(ceil_div(axis.kernel, period), int32),
-        divider(axis.kernel // period, int32),
-    )
-
-
 def _gemm(which: Pass, dtype: DType, tile: Tile) -> Instantiation:
     instructions = ("LDG.E.128", "HMMA") if dtype in HALVES else ("LDG.E.128",)
     template = (_PASS_NAMES[which], dtype, *tile)
@@ -92,7 +79,8 @@ def _depthwise(which: Pass, dtype: DType, lanes: int) -> Instantiation:
 
 class _Convolution(CudaKernel):
     file = "direct.cu"
-    structs = (Broadcast,)
+    defines = params.DEFINES
+    structs = (params.Conv, params.Gemm, params.Repack, GridStruct, Broadcast)
     takes_chain = True
     which: ClassVar[Pass]
 
@@ -146,18 +134,24 @@ class _Convolution(CudaKernel):
         self.workspace_size += align(size)
         return slice(start, start + size) if size else None
 
-    def _problem(self, index: DType, weight_strides: tuple[int, int, int] | None = None) -> np.void:
-        """A `Conv`."""
+    def _problem(self, index: DType, weight_strides: params.Layout | None = None) -> params.Conv:
         window, (x, y, weight) = self.conv.window, _tensors(self.conv)
         result = (y, x, weight)[self.which]
-        return record(
-            *(axis_record(axis, index) for axis in window.axes),
-            numbers(index, window.batch, "relu" in self.steps),
-            divider(x.channels, index),
-            divider(y.channels, index),
-            numbers(index, *x.strides, *y.strides, *(weight_strides or weight.strides)),
-            plans.result_grid(self.conv, self.which).record(index),
-            divider(1 if window.channels_last else result.groups * result.channels, index),
+        d, h, w = (AxisStruct.of(axis, index) for axis in window.axes)
+        leading_channels = 1 if window.channels_last else result.groups * result.channels
+        return params.Conv(
+            d=d,
+            h=h,
+            w=w,
+            batch=window.batch,
+            relu="relu" in self.steps,
+            in_channels=Divider.of(x.channels, index),
+            out_channels=Divider.of(y.channels, index),
+            x=x.strides,
+            y=y.strides,
+            weight=weight_strides or weight.strides,
+            result=plans.result_grid(self.conv, self.which).struct(index),
+            leading_channels=Divider.of(leading_channels, index),
         )
 
     def _plan_main(self, kernel: Instantiation, threads: int, block: int, *fixed: object) -> None:
@@ -179,18 +173,27 @@ class _Convolution(CudaKernel):
             grid = self.grid_for(max(grid.size for grid in grids))
             self.repack = self.plan("conv_repack", self.dtype.itemsize, grid=grid)
             self.repack_arguments = [
-                record(grid.record(), numbers(int32, *each.strides, each.cells, each.channels))
+                params.Repack(grid.struct(), each.strides, each.cells, each.channels)
                 for grid, each in zip(grids, operands, strict=True)
             ]
 
     def _plan_gemm(self, plan: plans.Gemm) -> None:
         x, y, weight = _tensors(self.conv)
         self._plan_repack(*((x, weight), (y, weight), (y, x))[self.which])
-        flags = plan.by_columns, plan.whole_runs
-        gemm = record(
-            *(grid.record() for grid in (plan.tiles, plan.pixels, plan.taps, plan.phases)),
-            *map(_phasing, self.conv.window.axes),
-            numbers(int32, self.conv.groups, plan.b_channels, plan.split_length, *flags),
+        d, h, w = map(params.Phasing.of, self.conv.window.axes)
+        gemm = params.Gemm(
+            tiles=plan.tiles.struct(),
+            pixels=plan.pixels.struct(),
+            taps=plan.taps.struct(),
+            phases=plan.phases.struct(),
+            d=d,
+            h=h,
+            w=w,
+            groups=self.conv.groups,
+            b_channels=plan.b_channels,
+            split_length=plan.split_length,
+            by_columns=plan.by_columns,
+            whole_runs=plan.whole_runs,
         )
         kernel, block = _gemm(self.which, self.dtype, plan.tile), plan.tile.threads
         self._plan_main(kernel, plan.tiles.size * block, block, self._problem(int32), gemm)
@@ -201,14 +204,14 @@ class _Convolution(CudaKernel):
             filters = _Tensor(1, window.cells, 1, window.channels, False)
             self._plan_repack(filters._replace(outer=0), filters)
             pack = pack_size(self.dtype)
-            strides = 1, ceil_div(window.channels, pack) * pack, 0
+            strides = params.Layout(outer=1, cell=ceil_div(window.channels, pack) * pack, channel=0)
         kernel = _depthwise(self.which, self.dtype, plan.lanes)
-        fixed = self._problem(int32, strides), int(self.which), plan.grid.record()
+        fixed = self._problem(int32, strides), int(self.which), plan.grid.struct()
         self._plan_main(kernel, plan.grid.size, plans.THREADS, *fixed)
 
     def _plan_depthwise_filter(self, plan: plans.DepthwiseFilter) -> None:
         kernel = _depthwise(self.which, self.dtype, plan.lanes)
-        grids = plan.tiles.record(), plan.pixels.record()
+        grids = plan.tiles.struct(), plan.pixels.struct()
         fixed = self._problem(int32), *grids, self.conv.groups, plan.packs, plan.split_length
         self._plan_main(kernel, plan.tiles.size * plans.THREADS, plans.THREADS, *fixed)
 

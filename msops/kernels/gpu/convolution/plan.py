@@ -81,7 +81,7 @@ class DepthwiseFilter:
 
 @dataclass(frozen=True)
 class Gemm:
-    """The fields of gemm.cu's `Gemm`. With no `splits` it writes the result."""
+    """A matrix product in tiles. With no `splits` it writes the result."""
 
     tile: Tile
     tiles: Grid

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from msops.common.dtype import DType, int32, int64
 from msops.infer.geometry import Axis, Window
-from msops.kernels.gpu.kernel import Divider, divider, record
+from msops.kernels.gpu.kernel import Divider
 
 PACK_BYTES = 16
 
@@ -65,9 +63,6 @@ class Grid(NamedTuple):
         d, h, w, inner = (Divider.of(size, index) for size in self[1:])
         return GridStruct(self.size, d, h, w, inner)
 
-    def record(self, index: DType = int32) -> np.void:
-        return record(numbers(index, self.size), *(divider(size, index) for size in self[1:]))
-
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -76,15 +71,6 @@ def ceil_div(a: int, b: int) -> int:
 def pack_size(dtype: DType) -> int:
     """The elements in one 128-bit load."""
     return PACK_BYTES // dtype.itemsize
-
-
-def numbers(index: DType, *values: int) -> Any:
-    """Consecutive fields of a struct."""
-    return np.array(values, index.numpy)
-
-
-def axis_record(axis: Axis, index: DType) -> np.void:
-    return record(numbers(index, *axis), divider(axis.stride, index), divider(axis.dilation, index))
 
 
 def array_grid(batch: int, channels: int, spatial: tuple[int, ...], channels_last: bool) -> Grid:

@@ -1,0 +1,84 @@
+"""The structs and constants that the CUDA convolution kernels get from Python."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from msops.common.dtype import int32
+from msops.infer.geometry import Axis
+from msops.kernels.gpu.convolution.plan import DEPTHWISE_ROWS, THREADS, Pass
+from msops.kernels.gpu.kernel import Divider
+from msops.kernels.gpu.sliding.geometry import AxisStruct, GridStruct, ceil_div
+
+DEFINES = {
+    "DIRECT_THREADS": THREADS,
+    "DEPTHWISE_ROWS": DEPTHWISE_ROWS,
+    **{f"PASS_{which.name}": which.value for which in Pass},
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    outer: int
+    cell: int
+    channel: int
+
+
+@dataclass(frozen=True)
+class Conv:
+    d: AxisStruct
+    h: AxisStruct
+    w: AxisStruct
+    batch: int
+    relu: bool
+    in_channels: Divider
+    out_channels: Divider
+    x: Layout
+    y: Layout
+    weight: Layout
+    result: GridStruct
+    leading_channels: Divider
+
+
+@dataclass(frozen=True)
+class Repack:
+    grid: GridStruct
+    source: Layout
+    cells: int
+    channels: int
+
+
+@dataclass(frozen=True)
+class Phasing:
+    period: int
+    step: int
+    most: Divider
+    fewest: Divider
+
+    @classmethod
+    def of(cls, axis: Axis) -> Phasing:
+        common = math.gcd(axis.stride, axis.dilation)
+        period = axis.stride // common
+        return cls(
+            period=period,
+            step=axis.dilation // common,
+            most=Divider.of(ceil_div(axis.kernel, period), int32),
+            fewest=Divider.of(axis.kernel // period, int32),
+        )
+
+
+@dataclass(frozen=True)
+class Gemm:
+    tiles: GridStruct
+    pixels: GridStruct
+    taps: GridStruct
+    phases: GridStruct
+    d: Phasing
+    h: Phasing
+    w: Phasing
+    groups: int
+    b_channels: int
+    split_length: int
+    by_columns: bool
+    whole_runs: bool
