@@ -27,8 +27,11 @@ class Watched:
     _registries: ClassVar[tuple[str, ...]] = ()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._replayed and (top := top_interpreter.get()) is not None:
-            top.note_flag(self, name)
+        if name in self._replayed:
+            if (top := top_interpreter.get()) is not None:
+                top.note_flag(self, name)
+            if name in vars(self) and vars(self)[name] is value:  # Loops call `set_train` often.
+                return
         try:
             super().__setattr__(name, value)
         finally:

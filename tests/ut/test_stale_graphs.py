@@ -197,19 +197,60 @@ def test_fields_of_arguments_are_followed():
 
 
 def test_side_effects_happen_once_and_cause_no_new_trace():
-    count, state = 0, {"calls": 0, "gain": 1.0}
+    count, state, tally = 0, {"calls": 0, "again": 0, "gain": 1.0}, Slotted()
 
     @ms.jit
     def function(x):
         nonlocal count
         count += 1
         state["calls"] += 1
+        state["again"] = state["again"] + 1
+        tally.gain += 1
         return x * state["gain"]
 
     for x in (ONE, Tensor(1.0)) * 2:
         function(x)
     state["gain"] = 3.0
     assert (count, function(ONE).item()) == (2, 3)
+
+
+def test_a_function_that_computes_with_its_own_counter_sees_it_move():
+    step, table, state = 0, {"step": 0}, Slotted()
+
+    def variable(x):
+        nonlocal step
+        step += 1
+        return x * step
+
+    def item(x):
+        table["step"] += 1
+        return x * table["step"]
+
+    def field(x):
+        state.gain = state.gain + 1
+        return x * (state.gain - 1)
+
+    for function in map(ms.jit, (variable, item, field)):
+        for _ in range(2):
+            step, table["step"], state.gain = 0, 0, 1.0
+            assert [function(ONE).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_equal_arguments_share_a_graph_only_if_their_fields_are_the_same():
+    class Named:
+        def __init__(self, gain):
+            self.gain = gain
+
+        def __eq__(self, other):
+            return True
+
+        def __hash__(self):
+            return 0
+
+    traces = []
+    function = ms.jit(lambda x, named: traces.append(None) or x * named.gain)
+    assert [function(ONE, Named(gain)).item() for gain in (2.0, 2.0, 3.0)] == [2, 2, 3]
+    assert len(traces) == 2
 
 
 def test_a_value_that_changes_at_every_call_is_right_with_one_warning():

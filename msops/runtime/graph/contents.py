@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msops.runtime.graph.guard import Fact
-from msops.runtime.graph.usage import APPEND, WHOLE, Use
+from msops.runtime.graph.usage import APPEND, Use
 
 CONTAINERS = (dict, MappingProxyType, list, deque, tuple, set, frozenset)
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -44,7 +44,7 @@ def contents(container: Any, use: Use) -> tuple[list[Fact], list[Any]]:
 def _of_mapping(mapping: Any, use: Use) -> tuple[list[Fact], list[Any]]:
     # Not `mapping[key]`, which a subclass may redefine, and which adds a key to a defaultdict.
     kind: Any = dict if isinstance(mapping, dict) else MappingProxyType
-    if type(mapping) is dict and use is not WHOLE and mapping.get(use) is not None:
+    if type(mapping) is dict and isinstance(use, str | int) and mapping.get(use) is not None:
         return [Fact(kind.get, mapping, use, mapping[use])], [mapping[use]]
     items = dict(kind.items(mapping))
     if type(mapping) is dict and _is_long_and_flat(list(items.values())):

@@ -24,11 +24,14 @@ class Fact(NamedTuple):
     key: Any
     value: Any
 
-    def holds(self) -> bool:
+    def present_value(self) -> Any:
         try:
-            return is_same(self.read(self.holder, self.key), self.value)
-        except _GONE:
-            return False
+            return self.read(self.holder, self.key)
+        except _GONE as error:
+            return error
+
+    def holds(self) -> bool:
+        return is_same(self.present_value(), self.value)
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -88,3 +91,6 @@ class Guard:
 
     def holds_outside_cells(self) -> bool:
         return self._polled.holds()
+
+
+NEVER = Guard(polled=[Fact(operator.is_, None, None, False)])  # For a graph that runs only once.

@@ -78,11 +78,16 @@ def _constant_key(value: Any) -> Hashable:
     if dataclasses.is_dataclass(value) and type(value).__hash__ is not object.__hash__:
         fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
         return fingerprint(_constant_key, (type(value), fields))
-    if type(value).__dictoffset__ or isinstance(
-        value, type
-    ):  # It may equal an object whose fields are not the same.
+    if isinstance(value, type) or type(value).__hash__ is object.__hash__:
         return _ByIdentity(value)
+    if hasattr(value, "__dict__") and not callable(value):  # Its `==` may leave a field out.
+        return type(value), *[(name, _field_key(field)) for name, field in vars(value).items()]
     return type(value), value
+
+
+def _field_key(field: Any) -> Hashable:
+    is_plain = isinstance(field, int | float | str | tuple) and not hasattr(field, "__dict__")
+    return fingerprint(_constant_key, field) if is_plain else _ByIdentity(field)
 
 
 class _BoundMethods(dict["Compiled", "Compiled"]):
@@ -304,12 +309,12 @@ class Compiled:
                 if not is_graph_input(leaf):
                     reads.add(leaf, Reach.ARGUMENT)
             reads.add(self._fn)
-            fields = reads.fields()
+            reads.start()
             try:
                 graph = tracer.trace(self._call_python, arguments, specs)
             finally:
                 flags = tracer.take_back_flags()
-                reads.undo_writes(fields)
+                reads.undo_writes()
             guard = reads.guard(tracer.captured())
         except TraceError as error:
             if not may_fall_back:

@@ -7,6 +7,7 @@ any function found so far names. Methods and properties are such attributes, and
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import gc
@@ -26,8 +27,8 @@ from msops.common.errors import TraceError
 from msops.common.tensor import Abstract, Tensor, is_device_array
 from msops.common.watched import Watched
 from msops.runtime.graph.contents import CONTAINERS, SCALARS, contents, elements, hides_state
-from msops.runtime.graph.guard import Fact, Guard, Read
-from msops.runtime.graph.usage import WHOLE, Use, Uses, is_users, package_of, usage_of
+from msops.runtime.graph.guard import NEVER, Fact, Guard, Read
+from msops.runtime.graph.usage import UPDATE, WHOLE, Use, Uses, is_users, package_of, usage_of
 from msops.runtime.mutation import may_overlap
 
 _MOST_FACTS = 200_000
@@ -87,8 +88,14 @@ class Reads:
         self._uses: Uses = {"training": {WHOLE}, "requires_grad": {WHOLE}}
         self._holders: dict[str, list[_Namespace]] = {}
         self._dicts: list[tuple[_Namespace, set[str]]] = []  # Each with the names that it had.
-        self._fields: list[tuple[_Namespace, Fact]] = []  # Of plain objects.
+        self._fields: list[tuple[_Namespace, Fact]] = []  # Of all but Cells and Parameters.
+        self._consumed: list[
+            Fact
+        ] = []  # The variables and items that the user's code computes with.
+        self._consumed_names: set[str] = set()  # And the attributes.
         self._large_arrays: list[Any] = []
+        self._older_fields: list[tuple[_Namespace, Fact]] = []
+        self._older_consumed: list[Fact] = []
         self._reflects = False
         self._users_modules: dict[int, bool] = {}
 
@@ -186,10 +193,14 @@ class Reads:
                 continue
             facts = self._polled if is_own else None
             self._follow(_Namespace(None, read, holder, Reach.VARIABLE, facts), key, uses)
+            if is_own and uses != {UPDATE}:
+                with contextlib.suppress(ValueError):  # A closed variable with no value yet.
+                    self._consumed.append(Fact(read, holder, key, read(holder, key)))
         for name, uses in usage.attributes.items():
             self._name(name, uses)
         if not is_own:
             return
+        self._consumed_names.update(n for n, uses in usage.attributes.items() if uses != {UPDATE})
         self._push((function.__defaults__, function.__kwdefaults__), Reach.VARIABLE)
         for name in usage.imports:
             self._push(sys.modules.get(name), Reach.VARIABLE)
@@ -233,7 +244,7 @@ class Reads:
         if facts is not None and (id(holder), name) not in self._stated:
             self._stated.add((id(holder), name))
             facts.append(Fact(read, holder, name, value))
-            if facts is self._polled and reach > Reach.VARIABLE and not isinstance(owner, type):
+            if facts is self._polled and owner is not None:
                 self._fields.append((namespace, facts[-1]))
         for use in uses:
             if facts is self._watched and name in owner._registries:
@@ -299,6 +310,8 @@ class Reads:
     def _container(self, container: Any, reach: Reach, use: Use, facts: list[Fact]) -> None:
         found, items = contents(container, use)
         facts += found
+        if isinstance(use, str | int) and len(found) == 1:
+            self._consumed += found
         for item in items:
             self._push(item, reach)
 
@@ -309,24 +322,39 @@ class Reads:
             else:
                 self._polled.append(elements(array))
 
-    def fields(self) -> list[tuple[_Namespace, Fact]]:
-        """The attributes of plain objects that have been found so far, for `undo_writes`."""
-        return list(self._fields)
+    def start(self) -> None:
+        """Marks the start of the trace. What is found later may be its own temporaries."""
+        self._older_fields, self._older_consumed = list(self._fields), list(self._consumed)
 
-    @staticmethod
-    def undo_writes(fields: list[tuple[_Namespace, Fact]]) -> None:
-        """Raises, with the fields as they were, if a trace has set one that each call must set."""
-        changed = [(namespace, fact) for namespace, fact in fields if not fact.holds()]
+    def undo_writes(self) -> None:
+        """Raises, with the fields as they were, if the trace has set one that each call must."""
+        changed = [
+            (namespace, fact)
+            for namespace, fact in self._older_fields
+            if namespace.reach > Reach.VARIABLE
+            and not isinstance(namespace.owner, type)
+            and not fact.holds()
+        ]
         for namespace, fact in changed:
-            now = getattr(namespace.owner, fact.key, None)
+            now = fact.present_value()
             is_traced = isinstance(now, Tensor) and isinstance(now._data, Abstract)
             if is_traced or namespace.reach is Reach.ARGUMENT:
                 for _, (read, holder, name, value) in changed:
                     (setattr if read is getattr else operator.setitem)(holder, name, value)
                 raise TraceError(f"the value to keep in the attribute '{fact.key}' at each call")
 
+    def _changed_its_own_input(self) -> bool:
+        """Whether the trace has changed a number that it also computes with, such as a step."""
+        fields = [fact for _, fact in self._older_fields if fact.key in self._consumed_names]
+        return any(
+            not fact.holds() and isinstance(fact.present_value(), Number | str | np.generic)
+            for fact in (*self._older_consumed, *fields)
+        )
+
     def guard(self, constants: Iterable[Any]) -> Guard:
         """The guard of a finished trace, whose operators took the arrays in `constants`."""
+        if self._changed_its_own_input():
+            return NEVER
         for namespace, names in tuple(self._dicts):  # A cached property, for one.
             self._offer(namespace, namespace.holder.keys() - names)
         self._search()

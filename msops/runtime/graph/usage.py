@@ -14,10 +14,11 @@ from typing import Any, TypeAlias
 
 from msops.common.errors import is_in_package
 
-# What the code does with a value: takes the item with a constant key, or one of these two.
+# What the code does with a value: takes the item with a constant key, or one of these.
 Use: TypeAlias = object
 WHOLE: Use = object()
 APPEND: Use = object()
+UPDATE: Use = object()  # Only sets it, perhaps from its old value, as `calls += 1` does.
 Uses: TypeAlias = dict[str, set[Use]]
 
 _ATTRIBUTE_OPCODES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM", "STORE_ATTR"}
@@ -34,6 +35,7 @@ _REFLECTIVE = {
 _CONSTANT_NAME = re.compile(
     r"(?P<before>(?:PUSH_NULL )?LOAD_\w+ (?:LOAD_ATTR )*)LOAD_CONST (?:LOAD_CONST )?(?:PRE)?CALL"
 )
+_ARITHMETIC = ("LOAD_", "BINARY_", "INPLACE_", "COPY", "SWAP", "DUP_", "ROT_")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
@@ -66,7 +68,7 @@ def _note(usage: Usage, step: dis.Instruction, following: Sequence[dis.Instructi
     if step.opname not in _ATTRIBUTE_OPCODES and step.opname not in _VARIABLE_OPCODES:
         return
     uses = usage.attributes if step.opname in _ATTRIBUTE_OPCODES else usage.variables
-    use = WHOLE if step.opname == "STORE_ATTR" else _use(following)
+    use = UPDATE if step.opname == "STORE_ATTR" else _use(step.argval, following)
     uses.setdefault(step.argval, set()).add(use)
     if step.argval in _REFLECTIVE:
         match = _CONSTANT_NAME.match(" ".join(later.opname for later in following))
@@ -77,7 +79,19 @@ def _note(usage: Usage, step: dis.Instruction, following: Sequence[dis.Instructi
             usage.reflects = True
 
 
-def _use(following: Sequence[dis.Instruction]) -> Use:
+def _is_stored_back(name: str, following: Sequence[dis.Instruction]) -> bool:
+    """Whether the value only goes, through arithmetic, back to where it came from."""
+    for step in following:
+        if step.opname.startswith("STORE_"):
+            return step.argval == name or step.opname == "STORE_SUBSCR"
+        if not step.opname.startswith(_ARITHMETIC):
+            break
+    return False
+
+
+def _use(name: str, following: Sequence[dis.Instruction]) -> Use:
+    if _is_stored_back(name, following):
+        return UPDATE
     if len(following) < 2:
         return WHOLE
     first, second = following[:2]
