@@ -271,13 +271,14 @@ namespace msops::math {
 // A result that the type can hold is exact. The exponents 2, 3, 1, 0.5, -0.5 and -1 are quick.
 template <class V>
 MSOPS_INLINE V pow(V x, V y) {
-  if (!any(y != y[0])) {
+  // With the call marked as rare, a caller's loop keeps its constants in registers.
+  if (__builtin_expect(!any(y != y[0]), true)) {
     if (y[0] == 2) return x * x;
     if (y[0] == 3) return x * x * x;
     if (y[0] == 1) return x;
     if (y[0] == 0.5f) return detail::half_power(x);
     if (y[0] == -0.5f) return 1 / detail::half_power(x);
-    if (y[0] == -1) return 1 / x;
+    if (__builtin_expect(y[0] == -1, true)) return 1 / x;
   }
   return detail::any_power(x, y);
 }
