@@ -108,7 +108,9 @@ struct Rounded {
   // x * 2^value with one rounding, for an x that is 0 or near 1. The result may overflow or be
   // subnormal. Unless it kScalesAtOnce, 2^(value / 2) must be a normal number.
   MSOPS_INLINE V scale(V x) const {
+#ifdef MSOPS_AVX512
     if constexpr (kScalesAtOnce) return MSOPS_FLOAT_INSTRUCTION("vscalef", x, value);
+#endif
     const Bits<V> half = low_bits >> 1;
     return x * power_of(half) * power_of(low_bits - half);
   }
