@@ -278,3 +278,13 @@ def test_a_chain_longer_than_one_kernel_takes_is_cut(passes):
 
     with passes():
         assert ms.jit(fn)(M).tolist() == fn(M).tolist()
+
+
+@pytest.mark.parametrize(("channels", "moves"), [(6, False), (32, True)])
+def test_large_images_of_few_channels_train_in_planes(channels, moves):
+    x, w = (
+        Tensor(shape=shape, dtype=ms.float32)
+        for shape in ([32, channels, 32, 32], [channels, channels, 1, 1])
+    )
+    with ms.use_backend("cpu"):
+        assert ("Transpose" in names(lambda x, w: conv(conv(x, w), w), x, w)) is moves

@@ -1,4 +1,4 @@
-"""Runs a Program on PyTorch tensors, as the operator `msops::launch`, with its derivatives."""
+"""Runs a TorchProgram on PyTorch tensors, as the operator `msops::launch`, with its derivatives."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack
 
-from msops.bridges.torch.program import Program, parse, program_for
+from msops.bridges.torch.program import TorchProgram, parse, program_for
 from msops.common.dtype import ALL_DTYPES, DType, bfloat16, describe
 from msops.common.spec import UNKNOWN, Array, OpSpec, Specs, TensorSpec
 from msops.common.tensor import to_host
@@ -52,7 +52,7 @@ def from_array(array: Array) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def run(program: Program, operands: Tensors) -> list[torch.Tensor]:
+def run(program: TorchProgram, operands: Tensors) -> list[torch.Tensor]:
     """The program's results, from tensors that hold data."""
     if all(x.is_cpu for x in operands):
         return [from_array(y) for y in program.run([to_array(x) for x in operands])]
@@ -65,7 +65,7 @@ def run(program: Program, operands: Tensors) -> list[torch.Tensor]:
     return run_on_gpu(program, operands, device.index)
 
 
-def run_on_gpu(program: Program, operands: Tensors, device: int) -> list[torch.Tensor]:
+def run_on_gpu(program: TorchProgram, operands: Tensors, device: int) -> list[torch.Tensor]:
     """Both libraries work on PyTorch's current stream here, so DLPack has nothing to wait for."""
     backend: Any = get_backend("cuda")
     with torch.cuda.device(device), backend.scope(device, torch.cuda.current_stream().cuda_stream):
@@ -114,7 +114,7 @@ def _fake_launch(key: str, operands: Tensors) -> list[torch.Tensor]:
     return results
 
 
-def _launch(program: Program, operands: Tensors) -> tuple[torch.Tensor, ...]:
+def _launch(program: TorchProgram, operands: Tensors) -> tuple[torch.Tensor, ...]:
     """Runs the program below autograd. The dispatcher is skipped when nothing is watching it."""
     is_watched = torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
     if is_watched or not all(_holds_data(x) for x in operands):
@@ -128,7 +128,7 @@ def _holds_data(x: torch.Tensor) -> bool:
     return (kind is torch.Tensor or kind is torch.nn.Parameter) and not x.is_meta
 
 
-def _remember(ctx: Any, program: Program, operands: Tensors, results: Tensors) -> None:
+def _remember(ctx: Any, program: TorchProgram, operands: Tensors, results: Tensors) -> None:
     kept = program.saved_from or len(results)
     ctx.program, ctx.floats = program, [i for i in range(kept) if results[i].is_floating_point()]
     ctx.zeros = [(results[i].shape, results[i].dtype) for i in ctx.floats]
@@ -163,7 +163,7 @@ class MsopsFunction(torch.autograd.Function):
     """The form for plain autograd. It is quicker to call than one with `setup_context`."""
 
     @staticmethod
-    def forward(ctx: Any, program: Program, shortcuts: int, *operands: torch.Tensor) -> Any:
+    def forward(ctx: Any, program: TorchProgram, shortcuts: int, *operands: torch.Tensor) -> Any:
         results = _launch(program, operands)
         ctx.shortcuts = shortcuts
         _remember(ctx, program, operands, results)
@@ -177,7 +177,7 @@ class MsopsTransformable(torch.autograd.Function):
     """The form that `torch.func` needs."""
 
     @staticmethod
-    def forward(program: Program, shortcuts: int, *operands: torch.Tensor) -> Any:
+    def forward(program: TorchProgram, shortcuts: int, *operands: torch.Tensor) -> Any:
         return _launch(program, operands)
 
     @staticmethod
@@ -186,7 +186,7 @@ class MsopsTransformable(torch.autograd.Function):
         _remember(ctx, inputs[0], inputs[2:], output)
 
     @staticmethod
-    def vmap(info: Any, axes: Any, program: Program, shortcuts: int, *operands: Any) -> Any:
+    def vmap(info: Any, axes: Any, program: TorchProgram, shortcuts: int, *operands: Any) -> Any:
         pairs = list(zip(operands, axes[2:], strict=True))
         items = [
             apply(program, [x if a is None else x.select(a, i) for x, a in pairs], shortcuts)
@@ -203,7 +203,7 @@ def _is_recorded(operands: Tensors) -> bool:
     return torch.is_grad_enabled() and any(x.requires_grad for x in operands)
 
 
-def apply(program: Program, operands: Tensors, shortcuts: int = 0) -> Tensors:
+def apply(program: TorchProgram, operands: Tensors, shortcuts: int = 0) -> Tensors:
     """Runs a program where autograd sees it. The last `shortcuts` operands are saved ones."""
     function: Any = MsopsFunction
     if torch._C._are_functorch_transforms_active():

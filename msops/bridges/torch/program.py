@@ -63,7 +63,7 @@ def specs_of(tensors: Sequence[Tensor]) -> list[TensorSpec]:
     return [TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors]
 
 
-class Program:
+class TorchProgram:
     """An operator or one of its derivatives. Get one from `program_for` or `parse`.
 
     Attributes:
@@ -90,9 +90,9 @@ class Program:
             self._op, self._rank = self.op.derive(data_format=f"N{layout[2:]}C"), len(layout)
         self._to_last = (0, *range(2, self._rank), 1)
         self._to_first = (0, self._rank - 1, *range(1, self._rank - 1))
-        self._recording: Program | None = None
+        self._recording: TorchProgram | None = None
 
-    def recording(self, describe_inputs: Callable[[], Specs], rule: Infer = infer) -> Program:
+    def recording(self, describe_inputs: Callable[[], Specs], rule: Infer = infer) -> TorchProgram:
         """The program to run in this one's place when a gradient will be needed."""
         if self._recording is None:
             has_rule = forward_rules.find(self.op.name) is not None
@@ -100,7 +100,7 @@ class Program:
             self._recording = program_for(self.op, self.channels_last, count)
         return self._recording
 
-    def gradient(self, needs: Needs) -> Program:
+    def gradient(self, needs: Needs) -> TorchProgram:
         """The program for the gradients of this one's operands."""
         return program_for(self.op, self.channels_last, None, (*self.orders, needs))
 
@@ -174,7 +174,7 @@ def program_for(
     channels_last: bool = False,
     saved_from: int | None = None,
     orders: tuple[Needs, ...] = (),
-) -> Program:
+) -> TorchProgram:
     key = (op.key, op.label, channels_last, saved_from, orders)
     if found := _programs.get(key):
         return found
@@ -182,8 +182,8 @@ def program_for(
     return _programs.put(key, parse(json.dumps(fields, default=_encode, sort_keys=True)))
 
 
-_programs: BoundedCache[tuple[Any, ...], Program] = BoundedCache(1024)
-parse = functools.lru_cache(maxsize=1024)(Program)
+_programs: BoundedCache[tuple[Any, ...], TorchProgram] = BoundedCache(1024)
+parse = functools.lru_cache(maxsize=1024)(TorchProgram)
 
 
 def _encode(value: DType | complex) -> Any:

@@ -26,7 +26,7 @@ _WMMA = "crt/mma.h"
 _TOOLKIT = "/usr/local/cuda"
 
 
-class Program(NamedTuple):
+class Cubin(NamedTuple):
     """`symbols` maps each instantiation to its name in the cubin."""
 
     cubin: bytes
@@ -118,7 +118,7 @@ def settings() -> str:
 
 def compile_text(
     text: str, name: str, expressions: Sequence[str], arch: int, options: Sequence[str] = ()
-) -> Program:
+) -> Cubin:
     """Compiles these instantiations for `sm_<arch>`."""
     if arch not in architectures():
         raise BackendError(
@@ -145,7 +145,7 @@ def compile_text(
             symbol = ctypes.c_char_p()
             _call("nvrtcGetLoweredName", program, expression.encode(), ctypes.byref(symbol))
             symbols[expression] = (symbol.value or b"").decode()
-        return Program(_output(program, "nvrtcGetCUBIN"), _log(program), symbols)
+        return Cubin(_output(program, "nvrtcGetCUBIN"), _log(program), symbols)
     finally:
         _call("nvrtcDestroyProgram", ctypes.byref(program))
 
@@ -169,7 +169,7 @@ def build(path: Path, expression: str, arch: int, setup: Setup = PLAIN) -> tuple
     stem = re.sub(r"\W.*", "", expression)
 
     @functools.cache
-    def program() -> Program:
+    def program() -> Cubin:
         return compile_text(text, path.name, [expression], arch)
 
     cubin = cache.fetch(f"{stem}.cubin", key, lambda file: file.write_bytes(program().cubin))

@@ -19,7 +19,7 @@ from msops.kernels.registry import register_kernel
 
 @dataclass(frozen=True)
 class Params:
-    """The `Plan` of pooling.h."""
+    """The `PoolingPlan` of pooling.h."""
 
     images: int
     channels: int
@@ -56,7 +56,7 @@ class _Pass(CpuKernel):
     def follow(
         self,
         entry: str,
-        plan: plans.Plan,
+        plan: plans.PoolingPlan,
         defines: Mapping[str, object],
         clamp: Array = None,
         sample_planes: int = 0,

@@ -33,7 +33,7 @@ STREAMED_FROM = 1 << 24  # Bytes. With x, such a dx fills a last-level cache.
 
 
 @dataclass(frozen=True)
-class Plan:
+class PoolingPlan:
     """Which kernel runs, and how its work is cut up.
 
     Attributes:
@@ -72,7 +72,7 @@ class Planner:
         work = (self.size + math.prod(self.grid.outputs)) * self.lane_bytes
         self.chunks = ceil_div(work, tiles.chunk_bytes(work))
 
-    def forward(self, *, average: bool) -> Plan:
+    def forward(self, *, average: bool) -> PoolingPlan:
         # Many wide rows at once evict each other, when they lie a multiple of 4 KiB apart.
         if (
             not average
@@ -115,7 +115,7 @@ class Planner:
         variant = f"{'avg' if average else 'max'}_pool_{method}"
         return self._plan(variant, "forward", grid, parts, defines, scratch, pitch, band)
 
-    def max_grad(self) -> Plan:
+    def max_grad(self) -> PoolingPlan:
         grid = self.grid
         # A gather tests every cell of a window in each lane. A scatter costs about three tests.
         if self._suits_strips() and self.window.cells <= max(2 * self.lanes, 9):
@@ -145,15 +145,15 @@ class Planner:
         scratch = (size + 2 * self.lanes) * sum_bytes
         return self._plan(variant, "max_grad", grid, parts, defines, scratch)
 
-    def avg_grad(self) -> Plan:
+    def avg_grad(self) -> PoolingPlan:
         return self._avg_grad_blocks() or self._avg_grad_rows() or self._avg_grad_cells()
 
-    def winners(self) -> Plan:
+    def winners(self) -> PoolingPlan:
         """For the kernels that visit each winner once."""
         grid = Grid.of(self.window)
         work = 16 * math.prod(grid.outputs)
         parts = tiles.cut_in_order(grid.outputs, tiles.chunk_bytes(work) // 16)
-        return Plan("", "winners.cpp", grid, parts, 1)
+        return PoolingPlan("", "winners.cpp", grid, parts, 1)
 
     def _plan(
         self,
@@ -165,12 +165,12 @@ class Planner:
         scratch: int = 0,
         pitch: int = 0,
         band: int = 0,
-    ) -> Plan:
+    ) -> PoolingPlan:
         if source.endswith("grad") and self._streams(variant, parts):
             defines = {**defines, "STREAM": True}
         group = max(math.prod(parts) // self.chunks, 1)
         file, scratch = f"{source}.cpp", round_up(scratch, 64)
-        return Plan(variant, file, grid, parts, group, defines, scratch, pitch, band)
+        return PoolingPlan(variant, file, grid, parts, group, defines, scratch, pitch, band)
 
     def _streams(self, variant: str, parts: Sizes) -> bool:
         """Whether to write dx past the cache: it is large, and written in whole lines."""
@@ -211,7 +211,7 @@ class Planner:
             "ZIP_STRIDE": w.stride if spacing == "kZip" else 1,
         }
 
-    def _avg_grad_blocks(self) -> Plan | None:
+    def _avg_grad_blocks(self) -> PoolingPlan | None:
         grid = self.grid.merged()
         images, channels, d, h, w = grid
         is_long = self.grid.w.output == 1 or w.kernel >= self.lanes
@@ -229,7 +229,7 @@ class Planner:
         scratch = (windows * channels + self.lanes) * self.dtype.itemsize
         return self._avg_grad_plan("blocks", grid, parts, scratch)
 
-    def _avg_grad_rows(self) -> Plan | None:
+    def _avg_grad_rows(self) -> PoolingPlan | None:
         grid, lanes = self.grid, self.lanes
         _, channels, d, h, w = grid
         # Spreading costs the window's width for each vector, however few windows hold a cell.
@@ -250,14 +250,14 @@ class Planner:
             return None
         return self._avg_grad_plan("rows", grid, parts, need(tile), pitch(tile))
 
-    def _avg_grad_cells(self) -> Plan:
+    def _avg_grad_cells(self) -> PoolingPlan:
         channels = min(self.grid.channels, 1024)
         parts = tiles.cut_in_order(self.grid.inputs, self.size // self.chunks, (channels,))
         return self._avg_grad_plan("cells", self.grid, parts, 3 * 8 * channels)
 
     def _avg_grad_plan(
         self, method: str, grid: Grid, parts: Sizes, scratch: int, pitch: int = 0
-    ) -> Plan:
+    ) -> PoolingPlan:
         by_rows = method == "rows"
         slices, rows = tiles.most_holders(grid.d), tiles.most_holders(grid.h)
         defines = self._unrolling(grid.w if by_rows else UNIT, slices, rows, (2,), by_rows)
@@ -287,14 +287,14 @@ class Planner:
             and w.output >= w.kernel - 1  # So the watch for NaN sees every cell.
         )
 
-    def _strips(self) -> Plan:
+    def _strips(self) -> PoolingPlan:
         _, channels, _, h, w = self.grid
         rows = _least_steps(h)
         columns = max(w.kernel, 4 * self.lanes // channels)
         parts = self._strip_parts(self.grid.outputs, h.stride * w.stride, rows, columns)
         return self._strips_plan("", parts, w.output, {})
 
-    def _strips_grad(self) -> Plan:
+    def _strips_grad(self) -> PoolingPlan:
         _, channels, _, h, w = self.grid
         rows = h.stride * _least_steps(h)
         columns = w.stride * max(4 * self.lanes // channels, 1)
@@ -314,7 +314,9 @@ class Planner:
         width = max(share // (ceil_div(rows, row_parts) * channels), least_columns)
         return images, 1, row_parts, max(columns // width, 1), 1
 
-    def _strips_plan(self, suffix: str, parts: Sizes, pixels: int, more: dict[str, int]) -> Plan:
+    def _strips_plan(
+        self, suffix: str, parts: Sizes, pixels: int, more: dict[str, int]
+    ) -> PoolingPlan:
         _, channels, _, h, w = self.grid
         pairs = w.stride == 2 and channels == 1
         defines = {

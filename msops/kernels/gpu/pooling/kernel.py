@@ -22,7 +22,7 @@ from msops.kernels.gpu.kernel import (
     TemplateArgument,
 )
 from msops.kernels.gpu.pooling import plan as pooling_plan
-from msops.kernels.gpu.pooling.plan import LANES, TUNED_DTYPES, Plan
+from msops.kernels.gpu.pooling.plan import LANES, TUNED_DTYPES, LaunchPlan
 from msops.kernels.gpu.sliding.geometry import (
     AxisStruct,
     Grid,
@@ -173,7 +173,7 @@ class _Pooling(CudaKernel):
             values[:2] = bounds
         return PoolScalars(*values)
 
-    def step(self, kernel: Instantiation, plan: Plan, *fixed: object) -> _Step:
+    def step(self, kernel: Instantiation, plan: LaunchPlan, *fixed: object) -> _Step:
         """Plans a launch that takes three arrays, then `fixed`, then the plan's grids."""
         fixed += tuple(grid.struct(plan.index) for grid in plan.grids)
         threads, shared_bytes = plan.grids[0].size * plan.parts, 0
@@ -278,7 +278,7 @@ class _FromWinners(_Pooling):
         elif form != "offsets":
             cells = input_grid(window)
             cells = cells._replace(inner=1) if form == "plane_index" else cells
-            plan = Plan("general", window, int64, 1, (sites, cells))
+            plan = LaunchPlan("general", window, int64, 1, (sites, cells))
             problem = self.problem(window, int64, form, stored)
             self.decode = self.step(_decoder(inputs[0].dtype), plan, problem)
         self.use = self.plan_use(window, outputs[0].dtype)
@@ -315,7 +315,7 @@ class MaxPoolGradGrad(_FromWinners):
         yield from map(_picker, (types.float16, types.float32, types.float64))
 
     def plan_use(self, window: Window, dtype: DType) -> _Step:
-        plan = Plan(
+        plan = LaunchPlan(
             "general", window, int64, 1, (output_grid(window), Grid(1, *window.kernel_size))
         )
         problem = self.problem(window, int64, "offsets", pooling.offset_dtype(self.op))

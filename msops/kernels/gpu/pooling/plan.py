@@ -33,7 +33,7 @@ _MOST_SHARED_ROWS = 1024
 
 
 @dataclass(frozen=True)
-class Plan:
+class LaunchPlan:
     """One launch.
 
     Attributes:
@@ -62,30 +62,30 @@ class Plan:
         return self.variant != "planes"
 
 
-def plan_forward(window: Window, dtype: DType) -> Plan:
+def plan_forward(window: Window, dtype: DType) -> LaunchPlan:
     outputs = output_grid(window)
     is_tuned = _is_tuned(window, dtype, window.cells)
     if dtype in FLOATS and _needs_a_team(window) and not (is_tuned and _overlaps_heavily(window)):
         return _wide(window, dtype)
     if not is_tuned:
-        return Plan("general", window, int64, 1, (outputs,))
+        return LaunchPlan("general", window, int64, 1, (outputs,))
     if _has_packed_rows(window, dtype):
         lanes = pack_size(dtype) // window.axes[2].stride
         packs = outputs._replace(h=ceil_div(outputs.h, 2), w=ceil_div(outputs.w, lanes))
-        return Plan("rows", window, int32, lanes, (packs,))
+        return LaunchPlan("rows", window, int32, lanes, (packs,))
     if _overlaps_heavily(window) and (plan := _shared(window)):
         return plan
     return _direct(window, dtype, outputs)
 
 
-def plan_backward(window: Window, dtype: DType, reads_offsets: bool) -> Plan:
+def plan_backward(window: Window, dtype: DType, reads_offsets: bool) -> LaunchPlan:
     inputs = input_grid(window)
     if not _is_tuned(window, dtype, window.cells if reads_offsets else _holders(window)):
-        return Plan("general", window, int64, 1, (inputs,))
+        return LaunchPlan("general", window, int64, 1, (inputs,))
     lanes, (_, h, w) = pack_size(dtype), window.axes
     blocks = inputs._replace(h=_pairs(h))
     if _has_packed_rows(window, dtype):
-        return Plan("rows", window, int32, lanes, (blocks._replace(w=w.input // lanes),))
+        return LaunchPlan("rows", window, int32, lanes, (blocks._replace(w=w.input // lanes),))
     return _direct(window, dtype, blocks if inputs.inner % lanes else blocks._replace(w=_pairs(w)))
 
 
@@ -147,16 +147,18 @@ def _has_packed_rows(window: Window, dtype: DType) -> bool:
     )
 
 
-def _direct(window: Window, dtype: DType, sites: Grid) -> Plan:
+def _direct(window: Window, dtype: DType, sites: Grid) -> LaunchPlan:
     lanes = pack_size(dtype)
     if sites.inner % lanes == 0:
-        return Plan("channels", window, int32, lanes, (sites._replace(inner=sites.inner // lanes),))
-    return Plan(
+        return LaunchPlan(
+            "channels", window, int32, lanes, (sites._replace(inner=sites.inner // lanes),)
+        )
+    return LaunchPlan(
         "planes", window, int32, LANES, (sites._replace(outer=ceil_div(sites.outer, LANES)),)
     )
 
 
-def _shared(window: Window) -> Plan | None:
+def _shared(window: Window) -> LaunchPlan | None:
     """Halves the tile's longest side until the rows under it fit in shared memory."""
     sites = output_grid(window)
     if sites.inner % LANES == 0:
@@ -179,10 +181,10 @@ def _shared(window: Window) -> Plan | None:
         tile = tile._replace(**{side: ceil_div(getattr(tile, side), 2)})
     tiles = Grid(*map(ceil_div, sites, tile))
     threads = 32 * ceil_div(tile.size, 32 * ceil_div(tile.size, THREADS))
-    return Plan("shared", window, int32, LANES, (tiles, tile, rows), threads=threads)
+    return LaunchPlan("shared", window, int32, LANES, (tiles, tile, rows), threads=threads)
 
 
-def _wide(window: Window, dtype: DType) -> Plan:
+def _wide(window: Window, dtype: DType) -> LaunchPlan:
     if _is_global(window):  # Its cells are one run, however narrow its rows are.
         window = replace(window, axes=(Axis(1, 1), Axis(1, 1), Axis(window.cells, 1, window.cells)))
     sites = output_grid(window)
@@ -205,4 +207,4 @@ def _wide(window: Window, dtype: DType) -> Plan:
         if sites.size * parts >= _BUSY_THREADS and box.size <= 64 * parts:
             break
         parts *= 2
-    return Plan("wide", window, index, lanes, (sites, box), parts)
+    return LaunchPlan("wide", window, index, lanes, (sites, box), parts)

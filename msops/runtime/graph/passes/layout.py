@@ -6,7 +6,7 @@ those at the ends of a chain are then dead code.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msops.common.spec import OpSpec
@@ -21,6 +21,8 @@ from msops.runtime.graph.passes.transposes import moves_nothing
 
 _TRANSPOSE = OpSpec("Transpose")
 _DEEPEST_RECIPE = 16
+_THIN_CHANNELS = 16  # So few leave vectors across channels part empty, and rows of them short.
+_LARGE = 1 << 17  # Elements.
 
 
 def _images(values: Sequence[Value]) -> list[Value]:
@@ -37,8 +39,8 @@ def _form(node: Node) -> OpSpec | None:
     return node.op if traits.elementwise else None
 
 
-def _chained(nodes: Sequence[Node]) -> list[Node]:
-    """The nodes that prefer channels last, in each connected part that repeats one of them. A
+def _chains(nodes: Sequence[Node]) -> list[list[Node]]:
+    """The nodes that prefer channels last, for each connected part that repeats one of them. A
     lone convolution, even with its gradients, would spend on transposes all that it gained."""
     leaders: dict[Value, Value] = {}
 
@@ -52,18 +54,33 @@ def _chained(nodes: Sequence[Node]) -> list[Node]:
     for node in nodes:
         for value in made.intersection(node.inputs + node.outputs):
             leaders[leader(value)] = leader(node.outputs[0])
-    anchors = [node for node in nodes if traits_of(node.op.name).prefers_channels_last]
-    parts = [leader(node.outputs[0]) for node in anchors]
-    counts = Counter(zip(parts, (node.op.name for node in anchors), strict=True))
-    chains = {part for (part, _), count in counts.items() if count > 1}
-    return [node for node, part in zip(anchors, parts, strict=True) if part in chains]
+    parts: dict[Value, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if traits_of(node.op.name).prefers_channels_last:
+            parts[leader(node.outputs[0])].append(node)
+    return [part for part in parts.values() if len({n.op.name for n in part}) < len(part)]
+
+
+def _is_faster_in_planes(chain: Sequence[Node], graph: Graph) -> bool:
+    """On a CPU, whether the chain is mostly large images of few channels, as LeNet is. With
+    constant weights it moves all the same: nothing then needs transposing but its ends."""
+    if all(not graph.constants.keys().isdisjoint(_images(node.inputs)) for node in chain):
+        return False
+    images = [node.outputs[0].spec for node in chain]
+    thin = sum(spec.size for spec in images if spec.shape[1] <= _THIN_CHANNELS)
+    return thin > max(_LARGE, sum(spec.size for spec in images) / 2)
 
 
 class _Mover:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, backend: Backend) -> None:
         self._constants = graph.constants
         movable = [node for node in graph.nodes if _form(node)]
-        self.anchors = {node.outputs for node in _chained(movable)}
+        self.anchors = {
+            node.outputs
+            for chain in _chains(movable)
+            if not (backend.name == "cpu" and _is_faster_in_planes(chain, graph))
+            for node in chain
+        }
         self._wanted: set[Value] = set()  # What flows into an anchor.
         for node in reversed(movable):
             if node.outputs in self.anchors or not self._wanted.isdisjoint(node.outputs):
@@ -138,5 +155,5 @@ def move_channels_last(graph: Graph, backend: Backend) -> None:
     if any(traits_of(node.op.name).prefers_channels_last for node in graph.nodes):
         Rewriter(graph, backend, even_ranks).sweep()
         remove_dead_code(graph)
-        if (mover := _Mover(graph)).anchors:
+        if (mover := _Mover(graph, backend)).anchors:
             Rewriter(graph, backend, mover.rule).sweep()
