@@ -351,3 +351,14 @@ def test_a_shallow_copy_has_its_own_children():
     twin = copy.copy(net)
     twin.append(times(3))
     assert (net(ONE).item(), twin(ONE).item()) == (2, 6)
+
+
+def test_a_compiled_gradient_can_be_a_method():
+    class Scale(Slotted):
+        __slots__ = ("__dict__",)
+        slope = ms.jit(ms.grad(lambda self, x: x * self.gain, 1))
+
+    scale = Scale()
+    assert scale.slope(ONE).item() == 1
+    scale.gain = 3.0
+    assert scale.slope(ONE).item() == 3

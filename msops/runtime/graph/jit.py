@@ -362,6 +362,7 @@ class _FollowsMode:
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn = fn
+        self.__name__ = self.__qualname__ = "transformed"  # Decorators expect a function's.
 
     @functools.cached_property
     def _compiled(self) -> Compiled:
