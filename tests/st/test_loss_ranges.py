@@ -8,6 +8,9 @@ from torch.nn import functional as F
 
 import msops as ms
 from msops import Tensor, nn, ops
+from tests.st.few_compiles import every_backend, reference_unless_named  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("reference_unless_named")
 
 INF = np.inf
 LOGITS = np.float32([[0.5, -INF, 2], [1, -INF, -1]])
@@ -37,6 +40,7 @@ def assert_same(got, wanted, rtol=2e-6, atol=1e-7):
 
 
 @pytest.mark.parametrize("kind", [nn.CrossEntropyLoss, nn.SoftmaxCrossEntropyWithLogits])
+@every_backend
 def test_a_masked_class_or_row_with_probability_0_is_as_if_absent(backend, mode, kind):
     logits, labels = np.vstack([LOGITS, [[-INF] * 3]]), np.vstack([PROBABILITIES, [[0] * 3]])
     loss = kind(reduction="sum")
@@ -88,6 +92,7 @@ def test_nan_in_a_counted_row_is_not_hidden():
         assert np.isnan(nn.CrossEntropyLoss()(logits, labels).item())
 
 
+@every_backend
 def test_half_squared_error_and_its_gradient_fit(backend, mode):
     x, y = np.full(1 << 17, 0.5, np.float16), np.zeros(1 << 17, np.float16)
     x[:3], y[:3] = [300, 40000, 1000], [0, 39968, -1000]
@@ -106,6 +111,7 @@ CROSS_ENTROPIES = {
 
 
 @pytest.mark.parametrize("case", CROSS_ENTROPIES)
+@every_backend
 def test_half_cross_entropy_keeps_small_scaled_gradients(backend, mode, case):
     make, sparse, reduction = CROSS_ENTROPIES[case]
     logits = np.float16([[17, 0], [1, 2], [0, 18], [3, 1]])
@@ -119,6 +125,7 @@ def test_half_cross_entropy_keeps_small_scaled_gradients(backend, mode, case):
     assert_same((value, slope[others]), (wanted[0], wanted[1][others]), 1e-3, 0)
 
 
+@every_backend
 def test_half_cross_entropy_operators_under_grad_and_vmap(backend):
     logits, dense = np.float16([[18, 0], [-60000, 60000]]), ops.SoftmaxCrossEntropyWithLogits()
     _, slope = loss_and_slope(lambda x, y: dense(x, y)[0], logits[:1], np.float16([[1, 0]]), 2**15)

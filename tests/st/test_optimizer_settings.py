@@ -6,6 +6,9 @@ import pytest
 import msops as ms
 from msops import Parameter, Tensor, nn
 from tests.released import optimizers as released
+from tests.st.few_compiles import every_backend, reference_unless_named  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("reference_unless_named")
 
 GRADIENTS = np.float32([[1, -2], [3, 0.5], [-1, 4]])
 KINDS = {
@@ -154,6 +157,7 @@ def test_get_lr_gives_each_parameter_its_groups_rate():
 
 @pytest.mark.parametrize(("kind", "changes"), [("adam", {}), ("damped", {"dampening": 0.5})])
 @pytest.mark.parametrize("by_loading", [False, True])
+@every_backend
 def test_global_step_moves_only_the_schedule(backend, mode, kind, changes, by_loading):
     moved = make(kind, learning_rate=[9] * 50 + [0.5, 0.25, 1], **changes)
     fresh = make(kind, learning_rate=[0.5, 0.25, 1], **changes)
