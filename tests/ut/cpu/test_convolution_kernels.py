@@ -36,6 +36,8 @@ PRODUCTS = {
     "strided": Case((2, 7, 21, 45), (70, 7, 3, 3), strides=2, pads=1, epilogue=("bias",)),
     "many-steps": Case((2, 130, 6, 7), (48, 130, 3, 2), pads=((1, 0), (0, 1)), epilogue=FUSED),
     "unpadded": Case((3, 32, 9, 10), (64, 32, 1, 1), strides=(2, 1), epilogue=FUSED),
+    "bias-alone": Case((2, 400, 5, 9), (160, 200, 1, 1), epilogue=("bias",)),
+    "bias-relu": Case((2, 9, 5, 9), (80, 9, 1, 1), epilogue=("bias", "relu")),
     "groups": Case((2, 60, 9, 11), (40, 3, 3, 3), pads=2, dilation=2, epilogue=FUSED),
     "far-apart-taps": Case((1, 4, 30, 40), (6, 4, 3, 3), pads=(25, 19), dilation=(25, 19)),
     "one-axis": Case((2, 5, 700), (17, 5, 9), strides=3, pads=4),

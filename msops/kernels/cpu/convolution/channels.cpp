@@ -9,6 +9,12 @@ void sum_across_channels(const Direct& plan, const Chunk& chunk) {
                                      : View<A>{chunk.sums, interleaved(box.size, plan.sums_pitch)};
   int64_t *rows = chunk.tables, *outs = rows + plan.tiling.tile.pixels();
   const int64_t width = plan.blocking.panel, channels = chunk.block.channels.count;
+  // A bias and its ReLU are applied in the product's registers, which saves a pass over the target.
+  const Problem& p = plan.problem;
+  const A* bias = nullptr;
+  if (plan.in_place && p.bias && !p.residual) {
+    bias = reinterpret_cast<const A*>(p.epilogue(chunk.buffers).bias + box.origin[kC]);
+  }
   for (const Phase& phase : plan.phases) {
     const Index size = phase.size_in(chunk.tile, plan.problem.target_size());
     if (size.pixels() == 0) continue;
@@ -25,11 +31,16 @@ void sum_across_channels(const Direct& plan, const Chunk& chunk) {
         multiply({chunk.windows(plan, group), rows, plan.steps + steps.first,
                          size.pixels(), steps.count, weights, width, min(width, channels - c),
                          cells.data + group * channels + c, outs, false,
-                         next_weights(weights, steps.count, width), chunk.upcoming, most_steps});
+                         next_weights(weights, steps.count, width), chunk.upcoming, most_steps,
+                         bias ? bias + group * channels + c : nullptr, p.relu != 0});
       }
     }
   }
-  write_sums(plan.problem, chunk.buffers, {box.origin, box.size}, sums);
+  const Cells cells{box.origin, box.size};
+  if (!bias) return write_sums(p, chunk.buffers, cells, sums);
+  if (p.chain.function) {
+    run_chain(p, chunk.buffers, cells, sums, p.target(chunk.buffers).from(box.origin));
+  }
 }
 
 }  // namespace

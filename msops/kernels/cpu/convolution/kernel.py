@@ -21,6 +21,8 @@ from msops.kernels.cpu.gemm.packings import Packing, shared_packing
 from msops.kernels.cpu.kernel import CpuKernel
 from msops.kernels.registry import register_kernel
 
+_selected_cores = cores.selected.get
+
 
 class _Route(CpuKernel):
     """One plan of a convolution, compiled and bound."""
@@ -61,7 +63,7 @@ class _Route(CpuKernel):
 
     def attempt(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> bool:
         """Launches, and returns False if the algorithm declined these inputs."""
-        return self._launcher(inputs, workspace, outputs, cores.selected.get()) != params.DECLINED
+        return self._launcher(inputs, workspace, outputs, _selected_cores()) != params.DECLINED
 
 
 @register_kernel(*CONV, *CONV_INPUT_GRAD, *CONV_FILTER_GRAD, backend="cpu", dtypes=FLOATS)
@@ -77,6 +79,7 @@ class ConvolutionKernel(CpuKernel):
         self._plans: list[Plan] = []  # The direct one is first.
         self._routes: dict[bool, _Route] = {}
         self._weight: Array | None = None
+        self._has_winograd = False
 
     def init(self, inputs: Specs, outputs: Specs) -> None:
         super().init(inputs, outputs)
@@ -107,7 +110,7 @@ class ConvolutionKernel(CpuKernel):
             self.max_workers * plan.scratch + plan.shared + (0 if frozen else plan.packed)
             for plan in self._plans
         )
-        self._preferred_route()
+        self._launcher = self._preferred_route()._launcher
 
     def _route(self, winograd: bool) -> _Route:
         return self._routes.get(winograd) or self._routes.setdefault(
@@ -115,8 +118,10 @@ class ConvolutionKernel(CpuKernel):
         )
 
     def _preferred_route(self) -> _Route:
-        if self._has_winograd and winograd_allowed() and not self._route(True).declines_weight:
-            return self._route(True)
+        if self._has_winograd and winograd_allowed():
+            route = self._route(True)
+            if not route.declines_weight:
+                return route
         return self._route(False)
 
     @property
@@ -128,10 +133,10 @@ class ConvolutionKernel(CpuKernel):
         return self._preferred_route().source + self._chain_source if self._plans else ""
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        if not self._plans:
-            super().launch(inputs, workspace, outputs)  # It says that `resize` must come first.
-        elif not self._preferred_route().attempt(inputs, workspace, outputs):
+        launcher = self._preferred_route()._launcher if self._has_winograd else self._launcher
+        if launcher(inputs, workspace, outputs, _selected_cores()) == params.DECLINED:
             self._route(False).launch(inputs, workspace, outputs)
 
     def reset_resource(self) -> None:
-        self._plans, self._routes, self._weight = [], {}, None
+        super().reset_resource()
+        self._plans, self._routes, self._weight, self._has_winograd = [], {}, None, False

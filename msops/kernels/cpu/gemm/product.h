@@ -47,6 +47,8 @@ struct Product {
   Ahead ahead;
   Upcoming& upcoming;
   int64_t most_steps = kMostSteps;
+  const A* bias = nullptr;  // Whole vectors, which are added to each row's finished sums.
+  bool relu = false;        // After the bias, if there is one.
 };
 
 // Keeps GCC from loading a vector again for each multiply that uses it.
@@ -128,6 +130,16 @@ MSOPS_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles,
       each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
         sums[i][j] += load(c[i] + j * L);
       });
+    }
+    if (Kind == Steps::kListed && p.bias && steps.end() == p.step_count) {
+      each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
+        sums[i][j] += load(p.bias + j * L);
+      });
+      if (p.relu) {
+        each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
+          sums[i][j] = max(V{}, sums[i][j]);
+        });
+      }
     }
     each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
       store(c[i] + j * L, sums[i][j]);
