@@ -154,6 +154,20 @@ def test_non_finite_value_on_a_black_background(value, case, which):
         np.testing.assert_array_equal(got, expected)
 
 
+@both_passes
+@every_case
+@pytest.mark.parametrize("count", [3, 40])
+def test_non_finite_weights_meet_every_real_cell_and_no_padding(count, case, which):
+    rng = np.random.default_rng(6)
+    source, weight = case.inputs(which)
+    source = np.clip(patches(source, rng), -50, 50).astype(np.float32)
+    source[0, 0, ..., 4, 4] = weight[0, 0, ..., -1, 0] = -np.inf  # They meet.
+    weight.flat[rng.integers(weight.size, size=count)] = np.resize([np.nan, np.inf], count)
+    expected = case.expected(which, [source, weight])
+    for got in results(case, which, [source, weight]):
+        assert_close(got, expected)
+
+
 def test_rejected_tiles_get_their_epilogue():
     case = Case((2, 64, 11, 13), (80, 32, 3, 3), pads=1, epilogue=("bias", "residual", "relu"))
     inputs = case.inputs("forward")

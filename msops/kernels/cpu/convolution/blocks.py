@@ -383,7 +383,7 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
         steps_of_a=tables[1],
         rows_of_c=tables[2],
     )
-    packed = problem.groups * 36 * filters
+    packed = problem.groups * (params.WILD_BYTES // machine.itemsize + 36 * filters)
     return Plan("winograd", "winograd.cpp", struct, scratch, shared, packed, chunks)
 
 

@@ -166,7 +166,13 @@ int convolve(const Direct& plan, const Buffers& buffers, void (*sum)(const Direc
     sum(plan, {place, staged, packed + kLine, sums,
                reinterpret_cast<int64_t*>(sums + plan.sums_size), buffers, upcoming});
   });
-  if (!*packed) recompute_at_padding(p, buffers);
+  if (*packed) return 0;
+  parallel_items(p.groups * plan.panels(), plan.panel_size(), [&](int64_t panel, int) {
+    if (all_finite(packed + kLine + panel * plan.panel_size(), plan.panel_size())) return;
+    Span channels = block_of(panel % plan.panels(), plan.blocking.panel, p.target_channels());
+    channels.first += panel / plan.panels() * p.target_channels();
+    recompute_at_padding(p, buffers, channels);
+  });
   return 0;
 }
 

@@ -18,6 +18,7 @@ STRIP_CHANNELS = 32
 STRIP_SIZE = 22 * 1024
 MOST_BATCH_TILES = 144
 TILE_PEAKS = 48
+WILD_BYTES = 320
 MOST_CONTRAST = 32  # Between a Winograd tile's greatest value and a window's. The bound follows it.
 DECLINED = 1  # The status with which Winograd leaves a launch to a direct algorithm.
 
@@ -28,6 +29,7 @@ DEFINES = {
     "STRIP_SIZE": STRIP_SIZE,
     "MOST_BATCH_TILES": MOST_BATCH_TILES,
     "TILE_PEAKS": TILE_PEAKS,
+    "WILD_BYTES": WILD_BYTES,
     "MOST_CONTRAST": MOST_CONTRAST,
     "DECLINED": DECLINED,
 }

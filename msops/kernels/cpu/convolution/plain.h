@@ -117,10 +117,11 @@ inline bool filter_is_finite(const Problem& p, const Buffers& buffers, int64_t c
 
 // Recomputes the outputs where an inf or NaN weight may have met the zeros of the padding. They are
 // found by their place, since a chain can hide such a NaN.
-MSOPS_NOINLINE inline void recompute_at_padding(const Problem& p, const Buffers& buffers) {
+MSOPS_NOINLINE inline void recompute_at_padding(const Problem& p, const Buffers& buffers,
+                                                Span channels) {
   const Index size = p.target_size();
-  parallel_for(size[kC], [&](int64_t channel, int) {
-    if (filter_is_finite(p, buffers, channel)) return;
+  for (int64_t channel = channels.first; channel < channels.end(); ++channel) {
+    if (filter_is_finite(p, buffers, channel)) continue;
     for (int64_t row = 0; row < size[kN] * size[kD] * size[kH]; ++row) {
       int64_t image = row;
       const int64_t h = take_digit(image, size[kH]), d = take_digit(image, size[kD]);
@@ -132,7 +133,7 @@ MSOPS_NOINLINE inline void recompute_at_padding(const Problem& p, const Buffers&
         }
       }
     }
-  });
+  }
 }
 
 }  // namespace

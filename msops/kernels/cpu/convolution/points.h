@@ -1,4 +1,4 @@
-// Moves images and filters to and from Winograd's domain, where a tile of 4 x 4 target pixels is
+// Moves images into Winograd's domain, where a tile of 4 x 4 target pixels is
 // 36 points. A dilated filter meets one residue of the pixels at a time, so its tiles take every
 // d-th pixel. The depth taps of a 3-D filter count as further channels.
 #pragma once
@@ -78,11 +78,29 @@ struct Clipped {
   int64_t row, column;  // Where it starts in the strip.
 };
 
+// A group's weights that are inf or NaN. Each would spoil a whole channel, so it is transformed as a
+// tiny number of the same sign, and its own products are added to the outputs afterwards.
+struct WildWeights {
+  static constexpr int64_t kMost = 7;
+  int64_t count;  // It may pass kMost.
+  Index places[kMost];  // In `Problem::filters`, with all taps along kW.
+
+  void note(const Index& place) {
+    const int64_t index = __atomic_fetch_add(&count, 1, __ATOMIC_RELAXED);
+    if (index < kMost) places[index] = place;
+  }
+};
+
+// They lie in front of the group's transformed filters.
+constexpr int64_t kWildSize = WILD_BYTES / sizeof(A);
+static_assert(sizeof(WildWeights) <= WILD_BYTES);
+
 // One group of one launch.
 struct Job {
   const Winograd& plan;
   const Buffers& buffers;
   int64_t group;
+  WildWeights& wild;
 
   A* strip_of(int worker) const { return plan.memory.scratch(buffers, worker); }
 
@@ -131,6 +149,19 @@ struct Job {
       cell[i] += p.backward() ? a.start - (a.kernel - 1) * a.dilation : -a.start;
     }
     return cell;
+  }
+
+  // The source pixel under one of a window's cells, which count along its rows, then down and in.
+  Index window_pixel(const Index& corner, int64_t cell) const {
+    const Problem& p = plan.problem;
+    return {corner[kN], corner[kD] + cell / 9 * p.axis(kD).dilation,
+            corner[kH] + cell / 3 % 3 * p.axis(kH).dilation,
+            corner[kW] + cell % 3 * p.axis(kW).dilation, group * p.source_channels()};
+  }
+
+  // From a filter's tap to a window's cell, or back. The input gradient turns the filters round.
+  int64_t turned(int64_t index) const {
+    return plan.problem.backward() ? 9 * plan.depth() - 1 - index : index;
   }
 
   Clipped<const T> source(const Strip& strip, int64_t depth_tap) const {
@@ -213,13 +244,6 @@ MSOPS_NOINLINE void to_points(const Clipped<const T>& real, const Strip& strip, 
   }
 }
 
-// Turns inf into NaN, which `sum_filter_cells` finds.
-MSOPS_INLINE V marked(V v, Mask<V>& spoiled) {
-  v = fma(v, V{}, v);
-  spoiled |= v != v;
-  return v;
-}
-
 // `points` starts at the first of these tiles, and at channel 0.
 void read_source(const Job& job, Span tiles, Span channels, Points points, int worker,
                  const Guard& guard) {
@@ -238,148 +262,6 @@ void read_errors(const Job& job, Span tiles, Span channels, Points points, int w
   job.each_strip(tiles, channels, kStripChannels, [&](const Strip& strip) {
     to_points<ErrorStep>(job.errors(strip), strip, job.strip_of(worker),
                          points.from(strip.tiles.first, strip.origin[kC]), nullptr, false);
-  });
-}
-
-// A piece of the filters that fits a strip: one depth tap, some source channels and one panel.
-struct FilterPiece {
-  static constexpr int64_t kChannels = 16, kCycles = 300 * kPanel;
-  static_assert(9 * kChannels * kPanel <= kStripSize);
-
-  int64_t tap;
-  Span sources, targets;
-  Index size, stride;  // As the strip holds it, with its cells in the filters' own order.
-  int64_t channel_step, cell_step;
-
-  static int64_t count(const Winograd& plan) {
-    const Problem& p = plan.problem;
-    return ceil_div(p.target_channels(), kPanel) * plan.depth() *
-           ceil_div(p.source_channels(), kChannels);
-  }
-
-  FilterPiece(const Winograd& plan, int64_t index) {
-    const Problem& p = plan.problem;
-    const int64_t block = take_digit(index, ceil_div(p.source_channels(), kChannels));
-    sources = block_of(block, kChannels, p.source_channels());
-    tap = take_digit(index, plan.depth());
-    targets = block_of(index, kPanel, p.target_channels());
-    size = p.channels_last ? Index{1, 1, 9, sources.count, targets.count}
-                           : Index{1, 1, sources.count, 9, targets.count};
-    stride = interleaved(size, kPanel);
-    channel_step = stride[p.channels_last ? kW : kH], cell_step = stride[p.channels_last ? kH : kW];
-  }
-
-  template <class E>
-  View<E> of(const Job& job, E* weights) const {
-    const View<E> all = job.plan.problem.filters(weights, job.group);
-    Index stride{0, 0, all.stride[kN], all.stride[kW], all.stride[kC]};
-    if (job.plan.problem.channels_last) stride[kH] = all.stride[kW], stride[kW] = all.stride[kN];
-    return {all.from({sources.first, tap, 0, 0, targets.first}).data, stride};
-  }
-
-  void fetch_into(A* strip, const Job& job) const {
-    if (targets.count < kPanel) clear(strip, size.pixels() * kPanel);
-    fetch({strip, stride}, of(job, job.buffers.input<T>(1)), size);
-  }
-
-  // The input gradient is a convolution with the filters turned round.
-  int64_t source_tap(const Winograd& plan) const {
-    return plan.problem.backward() ? plan.depth() - 1 - tap : tap;
-  }
-};
-
-// Whether some tap is zero in all of a group's filters, as in a causal mask. Winograd would let
-// the cells under it through.
-bool has_dead_tap(const Job& job) {
-  const Problem& p = job.plan.problem;
-  const View<const T> filters = p.filters(job.buffers.input<T>(1), job.group);
-  const auto is_alive = [&](int64_t tap) {
-    for (int64_t k = 0; k < p.target_channels(); ++k) {
-      for (int64_t c = 0; c < p.source_channels(); ++c) {
-        if (A(*filters.from({c, 0, 0, tap, k}).data) != 0) return true;
-      }
-    }
-    return false;
-  };
-  for (int64_t tap = 0; tap < p.taps(); ++tap) {
-    if (!is_alive(tap)) return true;
-  }
-  return false;
-}
-
-// Transforms the filters, and returns whether all are finite.
-bool read_filters(const Job& job, A* packed) {
-  Alarm alarm;
-  const Winograd& plan = job.plan;
-  const Problem& p = plan.problem;
-  parallel_items(FilterPiece::count(plan), FilterPiece::kCycles, [&](int64_t index, int worker) {
-    const FilterPiece piece(plan, index);
-    A* const strip = job.strip_of(worker);
-    piece.fetch_into(strip, job);
-    if (!all_finite(strip, piece.size.pixels() * kPanel)) alarm.raise();
-    const int64_t tap = piece.source_tap(plan);
-    const int64_t cell_step = p.backward() ? -piece.cell_step : piece.cell_step;
-    const A* const cells = strip + (p.backward() ? 8 * piece.cell_step : 0);
-    const int64_t step = tap * plan.depth_pitch + piece.sources.first, pitch = plan.filter_pitch;
-    A* const first = packed + plan.filter_at(0, piece.targets.first, step);
-    for (int64_t i = 0; i < piece.sources.count * kPanel; i += L) {
-      const A* const filter = cells + i / kPanel * piece.channel_step + i % kPanel;
-      A* next = first + i;
-      transform<FilterStep>(
-          [&](int row, int column) MSOPS_INLINE_LAMBDA {
-            return load(filter + (3 * row + column) * cell_step);
-          },
-          [&](int, int, V v) MSOPS_INLINE_LAMBDA { store(next, v), next += pitch; });
-    }
-    if (piece.sources.end() < p.source_channels() || tap + 1 == plan.depth()) return;
-    for (int point = 0; point < kPoints; ++point) {  // The steps between two depth taps.
-      clear(first + point * pitch + piece.sources.count * kPanel,
-            (plan.depth_pitch - p.source_channels()) * kPanel);
-    }
-  });
-  return !alarm.raised();
-}
-
-// A huge x that meets only zeros of dy, or the reverse, is in the points but cancels out of the
-// gradient, and leaves its rounding errors there. Ordinary points are about ten times the gradient.
-constexpr A kMostCancellation = 256;
-
-// Raises `alarm` for an inf or NaN, and `cancelled` for points that dwarf their gradient.
-void write_filters(const Job& job, const A* sums, bool add, Alarm& alarm, Alarm& cancelled) {
-  const Winograd& plan = job.plan;
-  parallel_items(FilterPiece::count(plan), FilterPiece::kCycles, [&](int64_t index, int worker) {
-    const FilterPiece piece(plan, index);
-    A* const strip = job.strip_of(worker);
-    const int64_t step = piece.tap * plan.depth_pitch + piece.sources.first;
-    const int64_t pitch = plan.filter_pitch;
-    const A* const first = sums + plan.filter_at(0, piece.targets.first, step);
-    const View<T> gradient = piece.of(job, job.buffers.output<T>(0));
-    if (add) fetch({strip, piece.stride}, gradient, piece.size);
-    Mask<V> spoiled{};
-    V point_peak{}, gradient_peak{};
-    for (int64_t c = 0; c < piece.sources.count; ++c) {
-      for (int64_t lane = 0; lane < piece.targets.count; lane += L) {
-        A* const filter = strip + c * piece.channel_step + lane;
-        const auto read = [&](int row, int column) MSOPS_INLINE_LAMBDA {
-          return load(first + (6 * row + column) * pitch + c * kPanel + lane);
-        };
-        V peak{};
-        transform<FilterGradStep>(read, [&](int row, int column, V v) MSOPS_INLINE_LAMBDA {
-          A* const cell = filter + (3 * row + column) * piece.cell_step;
-          store(cell, marked(add ? v + load(cell) : v, spoiled));
-          peak = greater_magnitude(peak, v);
-        });
-        gradient_peak = max(gradient_peak, peak);
-        // Every term that cancels is in row 3 or column 3.
-        MSOPS_UNROLL
-        for (int i = 0; i < 6; ++i) {
-          point_peak = max(point_peak, greater_magnitude(read(3, i), read(i, 3)));
-        }
-      }
-    }
-    if (any(spoiled)) alarm.raise();
-    if (reduce_max(point_peak) > kMostCancellation * reduce_max(gradient_peak)) cancelled.raise();
-    emit(gradient, {}, {strip, piece.stride}, piece.size);
   });
 }
 

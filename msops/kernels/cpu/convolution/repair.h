@@ -3,8 +3,8 @@
 // faint window, or an output that is not finite, has its tile summed directly afterwards.
 #pragma once
 
+#include "filter_points.h"
 #include "output.h"
-#include "points.h"
 
 namespace {
 
@@ -22,12 +22,10 @@ MSOPS_NOINLINE bool sum_sparse_window(const Job& job, const Index& output, int64
   clear(sums, channels);
   for (int64_t cell = 0; cell < 9 * depth; ++cell) {
     if (window_peaks[cell % 3 * kPeakColumn + cell / 3 % 3] == 0) continue;
-    const Index pixel{output[kN], corner[kD] + cell / 9 * p.axis(kD).dilation,
-                      corner[kH] + cell / 3 % 3 * p.axis(kH).dilation,
-                      corner[kW] + cell % 3 * p.axis(kW).dilation, job.group * sources};
+    const Index pixel = job.window_pixel(corner, cell);
     if (pixel[kD] < 0 || pixel[kD] >= p.source_size()[kD]) continue;
     const T* const values = source.from(pixel).data;
-    const int64_t tap = p.backward() ? 9 * depth - 1 - cell : cell;
+    const int64_t tap = job.turned(cell);
     for (int64_t c = 0; c < sources; ++c) {
       const A value = values[c * source.stride[kC]];
       if (value == 0) continue;
@@ -37,6 +35,39 @@ MSOPS_NOINLINE bool sum_sparse_window(const Job& job, const Index& output, int64
     }
   }
   return true;
+}
+
+// Adds the products of one wild weight to the sums of a box that has its channel.
+MSOPS_NOINLINE void add_wild_products(const Job& job, const Index& place, const Cells& box, A* sums,
+                                      const Index& stride) {
+  const Problem& p = job.plan.problem;
+  const A weight = *p.filters(job.buffers.input<T>(1), job.group).from(place).data;
+  const View<const T> source = p.source(job.buffers);
+  const Index size = p.source_size();
+  Index pixel = job.window_pixel(job.window_corner(box.origin), job.turned(place[kW]));
+  pixel[kC] += place[kN];
+  if (pixel[kD] < 0 || pixel[kD] >= size[kD]) return;
+  const Span rows = inside(pixel[kH], box.step[kH], box.size[kH], size[kH]);
+  const Span columns = inside(pixel[kW], box.step[kW], box.size[kW], size[kW]);
+  const int64_t first = dot(pixel, source.stride);
+  const Index step = stepped(source.stride, box.step);
+  for (int64_t h = rows.first; h < rows.end(); ++h) {
+    for (int64_t w = columns.first; w < columns.end(); ++w) {
+      const A value = source.data[first + h * step[kH] + w * step[kW]];
+      sums[h * stride[kH] + w * stride[kW]] += value * weight;
+    }
+  }
+}
+
+void finish_sums(const Job& job, const Cells& box, const View<A>& sums) {
+  const Problem& p = job.plan.problem;
+  for (int64_t i = 0; i < job.wild.count; ++i) {
+    const Index& place = job.wild.places[i];
+    const int64_t channel = job.group * p.target_channels() + place[kC] - box.origin[kC];
+    if (channel < 0 || channel >= box.size[kC]) continue;
+    add_wild_products(job, place, box, sums.data + channel, sums.stride);
+  }
+  write_sums(p, job.buffers, box, sums);
 }
 
 // `pixels` holds the outputs of the strip's tile number `tile`.
@@ -87,7 +118,7 @@ MSOPS_NOINLINE void write_target(const Job& job, Span tiles, Span channels, cons
         mend_tile(job, strip, real, tile, guard.peaks_of(index), verdict, pixels);
       }
     }
-    write_sums(job.plan.problem, job.buffers, real, {cells, kStripStride});
+    finish_sums(job, real, {cells, kStripStride});
   });
 }
 
@@ -95,17 +126,19 @@ MSOPS_NOINLINE void write_target(const Job& job, Span tiles, Span channels, cons
 // channels. It reads the filters piece by piece from the tensor, so nothing is packed in advance.
 class DirectTiles {
  public:
-  DirectTiles(const Job& job, Span batch, const Guard& guard) : job_(job) {
+  // The sums are the same however the tiles are shared among `workers`.
+  DirectTiles(const Job& job, Span batch, const Guard& guard, int64_t workers) : job_(job) {
     for (int64_t tile = batch.first; tile < batch.end(); ++tile) {
       if (guard.verdict_of(tile).unsound) tiles_[count_++] = tile;
     }
+    if (count_) together_ = min(ceil_div(count_ * panels(), workers), kTogether);
   }
 
-  int64_t items() const { return ceil_div(count_, kTogether) * panels(); }
+  int64_t items() const { return count_ ? ceil_div(count_, together_) * panels() : 0; }
 
   MSOPS_NOINLINE void sum(int64_t item, int worker) const {
     const Winograd& plan = job_.plan;
-    const Span tiles = block_of(item / panels(), kTogether, count_);
+    const Span tiles = block_of(item / panels(), together_, count_);
     A* const weights = job_.strip_of(worker);
     A* const cells = weights + kWeightsSize;
     A* const sums = cells + kTogether * kCellsSize;
@@ -114,23 +147,27 @@ class DirectTiles {
       rows[i] = i / 16 * kCellsSize + dot({0, 0, i / 4 % 4, i % 4}, kCellsStride);
       outs[i] = i * kPanel;
     }
-    Upcoming nothing(1);
     const int64_t pieces = FilterPiece::count(plan) / panels();
     for (int64_t index = 0; index < pieces; ++index) {
       const FilterPiece piece(plan, item % panels() * pieces + index);
       piece.fetch_into(weights, job_);
+      if (job_.wild.count) piece.tame(weights, [](const Index&) {});
       list_steps(piece, steps);
+      Upcoming upcoming(16 * tiles.count * 9 * piece.sources.count * kMostVectors);
+      if (index + 1 < pieces) {
+        const FilterPiece next(plan, item % panels() * pieces + index + 1);
+        expect(upcoming, next.of(job_, job_.buffers.input<T>(1)), next.size);
+      }
       for (int64_t i = 0; i < tiles.count; ++i) {
         stage(tiles_[tiles.first + i], piece, cells + i * kCellsSize);
       }
       multiply({cells, rows, steps, 16 * tiles.count, 9 * piece.sources.count, weights, kPanel,
-                piece.targets.count, sums, outs, index > 0, Ahead{}, nothing});
+                piece.targets.count, sums, outs, index > 0, Ahead{}, upcoming});
     }
     const Span targets = block_of(item % panels(), kPanel, plan.problem.target_channels());
     for (int64_t i = 0; i < tiles.count; ++i) {
-      write_sums(plan.problem, job_.buffers,
-                 job_.target_cells(strip_of(tiles_[tiles.first + i], targets)),
-                 {sums + 16 * i * kPanel, {0, 0, 4 * kPanel, kPanel, 1}});
+      finish_sums(job_, job_.target_cells(strip_of(tiles_[tiles.first + i], targets)),
+                  {sums + 16 * i * kPanel, {0, 0, 4 * kPanel, kPanel, 1}});
     }
   }
 
@@ -168,7 +205,7 @@ class DirectTiles {
 
   const Job& job_;
   int64_t tiles_[MOST_BATCH_TILES];
-  int64_t count_ = 0;
+  int64_t count_ = 0, together_ = kTogether;
 };
 
 }  // namespace

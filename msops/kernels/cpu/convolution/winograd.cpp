@@ -45,7 +45,7 @@ void convolve_fused(const Job& job, const A* packed) {
       multiply_point(plan, packed, point, {0, batch.count}, outputs, sources, targets, upcoming);
     }
     write_target(job, batch, outputs, targets, worker, guard);
-    const DirectTiles rejected(job, batch, guard);
+    const DirectTiles rejected(job, batch, guard, 1);
     for (int64_t item = 0; item < rejected.items(); ++item) rejected.sum(item, worker);
   });
 }
@@ -111,7 +111,7 @@ void convolve_together(const Job& job, const A* packed) {
     parallel_items(targets.count(), targets.cycles(), [&](int64_t i, int worker) {
       targets.run(write_target, job, i, worker, guard);
     });
-    const DirectTiles rejected(job, batch, guard);
+    const DirectTiles rejected(job, batch, guard, job.plan.memory.workers);
     if (rejected.items() == 0) return;
     parallel_for(rejected.items(), [&](int64_t item, int worker) { rejected.sum(item, worker); });
   });
@@ -151,8 +151,9 @@ MSOPS_KERNEL(winograd, const Winograd& plan, const Buffers& buffers) {
   const Memory& memory = plan.memory;
   Alarm alarm, cancelled;
   for (int64_t group = 0; group < plan.problem.groups; ++group) {
-    const Job job{plan, buffers, group};
-    A* const filters = memory.packed(buffers) + group * kPoints * plan.filter_pitch;
+    A* const packed = memory.packed(buffers) + group * (kWildSize + kPoints * plan.filter_pitch);
+    A* const filters = packed + kWildSize;
+    const Job job{plan, buffers, group, *reinterpret_cast<WildWeights*>(packed)};
     if (plan.problem.which == kFilterGrad) {
       correlate(job, filters, alarm, cancelled);
       if (cancelled.raised()) return DECLINED;
