@@ -1,12 +1,12 @@
-// Winograd mixes the 6 x 6 cells of a tile, so each of its 4 x 4 outputs gets rounding errors in
-// proportion to the tile's greatest value. This finds the outputs that are too small for that.
+// Winograd mixes the 6 x 6 cells of a tile, so each of its 4 x 4 outputs gets rounding errors from
+// cells outside its window. This finds the outputs that are too small to bear them.
 //
 //     +-------------+
-//     | w w w . . . |    A pixel's peak is its greatest magnitude over the channels.
-//     | w w w . . . |    The output of the window w is
-//     | w w w . . . |      empty   if all nine of its peaks are 0, and
-//     | . . . . X . |      faint   if they are all below 1 / kMostContrast of the tile's, X.
-//     | . . . . . . |
+//     | w w w r r . |    A pixel's peak is its greatest magnitude over the channels.
+//     | w w w r r . |    The first output has the window w, and is also reached by the cells r:
+//     | w w w r r . |    the outer rows and columns reach only the outputs beside them. It is
+//     | r r r r r . |      empty   if the window's peaks are 0 and some other is not, and
+//     | r r r r r . |      faint   if another is over kMostContrast times the window's greatest.
 //     | . . . . . . |
 //     +-------------+
 #pragma once
@@ -21,13 +21,13 @@ constexpr int kMostContrast = MOST_CONTRAST;
 constexpr int kPeakColumn = 8, kTilePeaks = TILE_PEAKS;
 static_assert(kTilePeaks == 6 * kPeakColumn);
 
-// In `empty` and `faint`, an output is bit 4 * column + row.
+// Sets of a tile's outputs, in which each is bit 4 * column + row.
 struct Verdict {
   uint16_t empty, faint;
-  uint32_t unsound;  // The whole tile must be summed directly.
+  uint32_t rejected;  // They must be summed directly.
 
   // Workers with different channels of one tile may call it at once.
-  void reject() { __atomic_store_n(&unsound, 1, __ATOMIC_RELAXED); }
+  void reject(uint32_t outputs) { __atomic_fetch_or(&rejected, outputs, __ATOMIC_RELAXED); }
 };
 
 static_assert(sizeof(Verdict) == sizeof(int64_t));
@@ -94,21 +94,23 @@ inline void judge(const Guard& guard, int64_t tile, int64_t blocks) {
     store(peaks + i, joined);
   }
   using Rows = Vec<A, 4>;  // One lane for each row of outputs.
-  Rows columns[6], windows[4];
+  Rows columns[6];
   MSOPS_UNROLL
   for (int column = 0; column < 6; ++column) {
     const A* const top = peaks + column * kPeakColumn;
     columns[column] = max(max(load<4>(top), load<4>(top + 1)), load<4>(top + 2));
   }
-  MSOPS_UNROLL
-  for (int i = 0; i < 4; ++i) windows[i] = max(max(columns[i], columns[i + 1]), columns[i + 2]);
-  const A peak = reduce_max(max(windows[0], windows[3]));
+  const Rows middle = max(max(columns[1], columns[2]), max(columns[3], columns[4]));
   Mask<Rows> small{}, zero{};
   MSOPS_UNROLL
   for (int column = 0; column < 4; ++column) {
+    const Rows window = max(max(columns[column], columns[column + 1]), columns[column + 2]);
+    const Rows wide = max(middle, window);
+    const Rows reach =
+        max(wide, max(shuffle<1, 2, 1, 2>(wide, wide), shuffle<2, 1, 2, 1>(wide, wide)));
     const Mask<Rows> bits = Mask<Rows>{1, 2, 4, 8} << 4 * column;
-    small |= Mask<Rows>(windows[column] * A(kMostContrast) < peak) & bits;
-    zero |= Mask<Rows>(windows[column] == A(0)) & bits;
+    small |= Mask<Rows>(window * A(kMostContrast) < reach) & bits;
+    zero |= Mask<Rows>(window == A(0)) & bits;
   }
   guard.verdict_of(tile) = {static_cast<uint16_t>(reduce_add(small & zero)),
                             static_cast<uint16_t>(reduce_add(small & ~zero)), 0};

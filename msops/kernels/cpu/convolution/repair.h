@@ -1,6 +1,6 @@
 // Turns Winograd's points into the target, and replaces the outputs that it cannot be trusted with.
 // An empty window gives zero, and a faint one with few values is summed on the spot. Any other
-// faint window, or an output that is not finite, has its tile summed directly afterwards.
+// faint window, or an output that is not finite, is summed directly afterwards.
 #pragma once
 
 #include "filter_points.h"
@@ -87,9 +87,18 @@ MSOPS_NOINLINE void mend_tile(const Job& job, const Strip& strip, const Cells& r
     output[kW] += (4 * tile + column) * real.step[kW];
     if (!sum_sparse_window(job, output, strip.channels.count, peaks + column * kPeakColumn + row,
                            pixels + row * kStripRow + column * kStripChannels)) {
-      return verdict.reject();
+      return verdict.reject(left);
     }
   }
+}
+
+MSOPS_NOINLINE uint32_t outputs_not_finite(const A* pixels, int64_t channels) {
+  uint32_t outputs = 0;
+  for (int output = 0; output < 16; ++output) {
+    const A* const pixel = pixels + output % 4 * kStripRow + output / 4 * kStripChannels;
+    outputs |= uint32_t{!all_finite(pixel, channels)} << output;
+  }
+  return outputs;
 }
 
 // `points` starts at the first of these tiles, and at channel 0.
@@ -113,8 +122,9 @@ MSOPS_NOINLINE void write_target(const Job& job, Span tiles, Span channels, cons
       const int64_t index = tiles.first + strip.tiles.first + tile;
       Verdict& verdict = guard.verdict_of(index);
       if (any(tests[0] + tests[1] != tests[2] + tests[3])) {
-        verdict.reject();
-      } else if (verdict.empty | verdict.faint) {
+        verdict.reject(outputs_not_finite(pixels, strip.channels.count));
+      }
+      if (verdict.empty | verdict.faint) {
         mend_tile(job, strip, real, tile, guard.peaks_of(index), verdict, pixels);
       }
     }
@@ -122,14 +132,15 @@ MSOPS_NOINLINE void write_target(const Job& job, Span tiles, Span channels, cons
   });
 }
 
-// The rejected tiles of a batch, summed directly. An item is a few of them and one panel of target
+// The rejected outputs of a batch, summed directly. An item is a few tiles and one panel of target
 // channels. It reads the filters piece by piece from the tensor, so nothing is packed in advance.
 class DirectTiles {
  public:
   // The sums are the same however the tiles are shared among `workers`.
-  DirectTiles(const Job& job, Span batch, const Guard& guard, int64_t workers) : job_(job) {
+  DirectTiles(const Job& job, Span batch, const Guard& guard, int64_t workers)
+      : job_(job), guard_(guard) {
     for (int64_t tile = batch.first; tile < batch.end(); ++tile) {
-      if (guard.verdict_of(tile).unsound) tiles_[count_++] = tile;
+      if (guard.verdict_of(tile).rejected) tiles_[count_++] = tile;
     }
     if (count_) together_ = min(ceil_div(count_ * panels(), workers), kTogether);
   }
@@ -143,17 +154,27 @@ class DirectTiles {
     A* const cells = weights + kWeightsSize;
     A* const sums = cells + kTogether * kCellsSize;
     int64_t rows[16 * kTogether], outs[16 * kTogether], steps[9 * kChannels];
-    for (int64_t i = 0; i < 16 * tiles.count; ++i) {
-      rows[i] = i / 16 * kCellsSize + dot({0, 0, i / 4 % 4, i % 4}, kCellsStride);
-      outs[i] = i * kPanel;
+    const Span targets = block_of(item % panels(), kPanel, plan.problem.target_channels());
+    Cells boxes[kTogether];
+    int64_t outputs = 0;
+    for (int64_t i = 0; i < tiles.count; ++i) {
+      const Index corner = bound_rejected(tiles_[tiles.first + i], targets, boxes[i]);
+      for (int64_t h = 0; h < boxes[i].size[kH]; ++h) {
+        for (int64_t w = 0; w < boxes[i].size[kW]; ++w, ++outputs) {
+          rows[outputs] =
+              i * kCellsSize + dot({0, 0, corner[kH] + h, corner[kW] + w}, kCellsStride);
+          outs[outputs] = (16 * i + 4 * h + w) * kPanel;
+        }
+      }
     }
+    if (outputs == 0) return;
     const int64_t pieces = FilterPiece::count(plan) / panels();
     for (int64_t index = 0; index < pieces; ++index) {
       const FilterPiece piece(plan, item % panels() * pieces + index);
       piece.fetch_into(weights, job_);
       if (job_.wild.count) piece.tame(weights, [](const Index&) {});
       list_steps(piece, steps);
-      Upcoming upcoming(16 * tiles.count * 9 * piece.sources.count * kMostVectors);
+      Upcoming upcoming(outputs * 9 * piece.sources.count * kMostVectors);
       if (index + 1 < pieces) {
         const FilterPiece next(plan, item % panels() * pieces + index + 1);
         expect(upcoming, next.of(job_, job_.buffers.input<T>(1)), next.size);
@@ -161,13 +182,11 @@ class DirectTiles {
       for (int64_t i = 0; i < tiles.count; ++i) {
         stage(tiles_[tiles.first + i], piece, cells + i * kCellsSize);
       }
-      multiply({cells, rows, steps, 16 * tiles.count, 9 * piece.sources.count, weights, kPanel,
+      multiply({cells, rows, steps, outputs, 9 * piece.sources.count, weights, kPanel,
                 piece.targets.count, sums, outs, index > 0, Ahead{}, upcoming});
     }
-    const Span targets = block_of(item % panels(), kPanel, plan.problem.target_channels());
     for (int64_t i = 0; i < tiles.count; ++i) {
-      finish_sums(job_, job_.target_cells(strip_of(tiles_[tiles.first + i], targets)),
-                  {sums + 16 * i * kPanel, {0, 0, 4 * kPanel, kPanel, 1}});
+      finish_sums(job_, boxes[i], {sums + 16 * i * kPanel, {0, 0, 4 * kPanel, kPanel, 1}});
     }
   }
 
@@ -183,6 +202,22 @@ class DirectTiles {
     Strip only;
     job_.each_strip({tile, 1}, channels, channels.count, [&](const Strip& strip) { only = strip; });
     return only;
+  }
+
+  // Sets `box` to the target's cells around a tile's rejected outputs, and returns where it starts
+  // in the tile.
+  Index bound_rejected(int64_t tile, Span channels, Cells& box) const {
+    const uint32_t rejected = guard_.verdict_of(tile).rejected;
+    const uint32_t rows = (rejected | rejected >> 4 | rejected >> 8 | rejected >> 12) & 15;
+    const auto highest = [](uint32_t bits) { return 31 - __builtin_clz(bits); };
+    const Index first{0, 0, __builtin_ctz(rows), __builtin_ctz(rejected) / 4};
+    const Index last{0, 0, highest(rows), highest(rejected) / 4};
+    box = job_.target_cells(strip_of(tile, channels));
+    for (int axis = kH; axis <= kW; ++axis) {
+      box.origin[axis] += first[axis] * box.step[axis];
+      box.size[axis] = max(min(box.size[axis], last[axis] + 1) - first[axis], 0);
+    }
+    return first;
   }
 
   // The offset in a window of each of the piece's rows. The input gradient turns the filters round.
@@ -204,6 +239,7 @@ class DirectTiles {
   }
 
   const Job& job_;
+  const Guard& guard_;
   int64_t tiles_[MOST_BATCH_TILES];
   int64_t count_ = 0, together_ = kTogether;
 };
