@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from msops.runtime.prepared import Prepared
+from msops.runtime.graph.program import Program
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -26,8 +26,13 @@ MATCHED = [
 
 @pytest.fixture
 def launches(monkeypatch):
-    names, run = [], Prepared.run
-    monkeypatch.setattr(Prepared, "run", lambda p, xs: names.append(p.op.name) or run(p, xs))
+    names, run = [], Program.run
+
+    def recorded(program, *arguments):
+        names.extend(node.op.name for node in program.graph.nodes)
+        return run(program, *arguments)
+
+    monkeypatch.setattr(Program, "run", recorded)
     return names
 
 
