@@ -10,7 +10,8 @@ from tests.st.convolution_cases import LAYOUTS, Case, assert_close, from_layout
 from tests.ut.cpu.test_convolution_kernels import launch, prepare
 
 # Of the greatest magnitude in an output's window, times the sum of its filter's magnitudes.
-BOUND = {"float32": 2e-4, "float64": 4e-13}
+BOUND = 5e-4
+BOUND_OF_DENSE_FILTERS = 2e-5
 
 CASES = {
     "odd": Case((2, 33, 11, 70), (70, 33, 3, 3), pads=(1, (0, 3))),
@@ -55,11 +56,11 @@ def window_scale(case, which, source, weight):
     return greatest.repeat(sums.shape[1], 1) * sums.reshape(-1, *[1] * case.rank)
 
 
-def check_bound(case, which, source, weight):
+def check_bound(case, which, source, weight, bound=BOUND_OF_DENSE_FILTERS):
     """A window of zeros is allowed no error at all."""
     expected = case.expected(which, [source, weight])
-    allowed = BOUND.get(source.dtype.name, BOUND["float32"])
-    allowed *= window_scale(case, which, source, weight)
+    bound *= 2**-29 if source.dtype == np.float64 else 1
+    allowed = bound * window_scale(case, which, source, weight)
     if source.itemsize == 2:
         half = finfo(source.dtype)
         rounding = np.abs(expected) * float(half.eps) / 2 + float(half.smallest_subnormal)
@@ -110,9 +111,11 @@ def test_error_is_small_beside_the_window(shape_data, case, which):
 def test_bound_holds_for_filters_of_one_weight_at_the_greatest_contrast(which):
     case, rng = CASES["many-tiles"], np.random.default_rng(2)
     source, weight = case.inputs(which)
-    source = patches(np.sign(source), rng).clip(-31.9, 31.9) * rng.uniform(0.999, 1, source.shape)
+    rows, columns = ((np.arange(size) + 1) // 3 for size in source.shape[2:])
+    scales = rng.choice([1, 31.9], per_pixel(source))[..., rows[:, None], columns]
+    source = np.sign(source) * rng.uniform(0.999, 1, source.shape) * scales
     weight *= rng.random(weight.shape) < 1 / weight[0].size
-    check_bound(case, which, source.astype(np.float32), weight)
+    check_bound(case, which, source.astype(np.float32), weight, BOUND)
 
 
 @both_passes

@@ -25,6 +25,7 @@ from msops.kernels.cpu.convolution.tiles import (
     unstaged,
 )
 from msops.kernels.cpu.gemm.machine import Machine, ceil_div, round_up
+from msops.kernels.cpu.kernel import Table
 
 _WANTED_CHUNKS = 64
 _CHUNK_CYCLES = 16_000  # Shorter chunks cost more to hand out than they gain.
@@ -361,7 +362,7 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
         points = 37 * source
         scratch, shared, chunks = scratch + points + guard, 0, ceil_div(tiles, batch)
     each_tile, each_step = np.arange(batch, dtype=np.int64), np.arange(steps, dtype=np.int64)
-    tables = (each_tile * source_tile, each_step, each_tile * target_tile)
+    tables: tuple[Table, ...] = (each_tile * source_tile, None, each_tile * target_tile)
     if problem.which == Pass.FILTER_GRAD:
         tables = (each_step, each_tile * source_tile, each_step * machine.panel)
     rows, columns = _winograd_axes(problem)

@@ -10,10 +10,11 @@ void multiply_point(const Winograd& plan, const A* packed, int64_t point, Span t
                     Points sources, Points targets, Upcoming& upcoming) {
   for (int64_t c = channels.first; c < channels.end(); c += kPanel) {
     const A* const filters = packed + plan.filter_at(point, c);
-    multiply({sources.at(point), plan.rows_of_a + tiles.first, plan.steps_of_a, tiles.count,
-              plan.steps(), filters, kPanel, min(kPanel, channels.end() - c), targets.at(point) + c,
-              plan.rows_of_c + tiles.first, false, next_weights(filters, plan.steps(), kPanel),
-              upcoming});
+    multiply<Steps::kConsecutive>(
+        {sources.at(point), plan.rows_of_a + tiles.first, nullptr, tiles.count, plan.steps(),
+         filters, kPanel, min(kPanel, channels.end() - c), targets.at(point) + c,
+         plan.rows_of_c + tiles.first, false, next_weights(filters, plan.steps(), kPanel),
+         upcoming});
   }
 }
 

@@ -26,6 +26,7 @@ constexpr int64_t kMostSteps = kPanel * sizeof(A) > 64 ? 160 : 288;
 enum class Steps { kListed, kConsecutive };
 
 // A short step leaves no issue slots for the loop's own instructions.
+constexpr int kStepsPerPrefetch = kSums < 16 ? 2 : 1;
 template <Steps Kind>
 constexpr int kStepsAtOnce = kSums < 16 || Kind == Steps::kConsecutive ? 2 : 1;
 
@@ -119,6 +120,9 @@ MSOPS_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles,
     if (kStepsAtOnce<Kind> == 2 && steps.count % 2) take_step();
     while (next != 0) {
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      if constexpr (kStepsAtOnce<Kind> > kStepsPerPrefetch) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + pace), 0, 2);
+      }
       ahead += kStepsAtOnce<Kind> * pace;
       take_step();
       if constexpr (kStepsAtOnce<Kind> == 2) take_step();
@@ -188,7 +192,7 @@ void multiply(const Product& p) {
   const int64_t block = steps_per_block(p.step_count, p.most_steps);
   int64_t pace = 0;
   if (p.ahead.bytes) {
-    pace = min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64 / kStepsAtOnce<Kind>);
+    pace = min(ceil_div(p.ahead.bytes, max(tiles * p.step_count, 1)), 64 / kStepsPerPrefetch);
   }
   uintptr_t ahead = p.ahead.bytes ? p.ahead.address : reinterpret_cast<uintptr_t>(&p);
   int64_t first = 0;
