@@ -166,7 +166,8 @@ static int fold(const sums::Plan& plan, const Buffers& buffers) {
     if (plan.along_rows) return fold_row<Fold>(plan, x, task, emit);
     fold_columns<Fold>(plan, x, task, emit);
   };
-  return reduce<Lane>(plan, buffers, run, Fold::template join<Lane>, finish);
+  const auto join = [](Lane a, Lane b) { return Fold::join(a, b); };
+  return reduce<Lane>(plan, buffers, run, join, finish);
 }
 
 MSOPS_KERNEL(greatest, const Params& p, const Buffers& buffers) {
