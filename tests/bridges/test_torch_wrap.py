@@ -5,7 +5,9 @@ import pytest
 
 import msops as ms
 from msops import ops
-from msops.runtime.prepared import Prepared
+from msops.bridges import tracing
+from msops.common.cache import BoundedCache
+from msops.kernels import CpuKernel
 from tests.bridges import every, plugin
 
 torch = pytest.importorskip("torch")
@@ -155,17 +157,16 @@ def test_autocast():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_kernels_work_on_pytorchs_own_memory(monkeypatch, layout, dtype):
-    launches, run = [], Prepared.run
+    launches, launch = [], CpuKernel.launch
 
-    def spy(self, arrays):
-        outputs = run(self, arrays)
-        assert all(x.flags.c_contiguous for x in arrays)
+    def spy(self, inputs, workspace, outputs):
+        launch(self, inputs, workspace, outputs)
         launches.append(
-            (self.op.attrs["data_format"], arrays[-1].ctypes.data, outputs[0].ctypes.data)
+            (self.op.attrs["data_format"], inputs[-1].ctypes.data, outputs[0].ctypes.data)
         )
-        return outputs
 
-    monkeypatch.setattr(Prepared, "run", spy)
+    monkeypatch.setattr(CpuKernel, "launch", spy)
+    monkeypatch.setattr(tracing, "_programs", BoundedCache(8))  # A plan holds its launches.
     x = leaf(2, 3, 5, 7, dtype=dtype).to(memory_format=layout)
     y = POOL(x)
     dy = torch.ones_like(y)

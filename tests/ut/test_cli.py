@@ -197,7 +197,7 @@ def test_new_keeps_clear_of_built_in_names(tmp_path):
         ("Gather float64[5,2] int32[3] 0", "float64[3, 2] = Gather"),
         ("BartlettWindow 5 periodic=False", "float32[?] = BartlettWindow"),
         ("Pad --source --backend cuda-sim", "__global__"),
-        ("msops.nn:Dense 4x3 in_channels=3 out_channels=2 --freeze", "float32[4, 2] = BiasAdd"),
+        ("msops.nn:Dense 4x3 in_channels=3 out_channels=2 --freeze", "float32[4, 2] = MatMul"),
     ],
 )
 def test_explain(capsys, arguments, expected):

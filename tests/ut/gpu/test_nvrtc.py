@@ -11,6 +11,7 @@ from msops.common.errors import CompileError
 from msops.common.modules import import_all
 from msops.common.spec import OpSpec
 from msops.kernels import gpu
+from msops.kernels.generated import GeneratedKernel
 from msops.kernels.gpu import nvrtc
 from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.elf import Elf
@@ -46,7 +47,8 @@ def problems(path, instantiations, arch):
 
 
 def test_every_kernel_class_and_every_global_function_is_listed():
-    assert [k for k in KERNELS if not list(k.instantiations())] == []
+    generated = [k for k in KERNELS if issubclass(k, GeneratedKernel)]  # See test_generated.py.
+    assert [k for k in KERNELS if not list(k.instantiations())] == generated
     assert sorted(FOLDER.rglob("*.cu")) == FILES
     for path in FILES:
         text = re.sub(r"__launch_bounds__\((?:[^()]|\([^()]*\))*\)", "", path.read_text())
