@@ -21,6 +21,8 @@ from tests.ut.cpu.test_convolution_kernels import (  # noqa: F401
     prepare,
 )
 
+LARGE = ("few-channels", "many-steps", "large-weights", "many-tiles")
+
 two_passes = pytest.mark.parametrize("which", ["forward", "input_grad"])
 
 
@@ -81,7 +83,7 @@ def check_convolution(case, which, inputs):
 
 
 @two_passes
-@each_of(CASES)
+@each_of([pytest.param(*key, marks=[pytest.mark.slow] * (key[1] in LARGE)) for key in CASES])
 def test_every_algorithm(force, algorithm, name, which):  # noqa: F811
     force(algorithm)
     case = CASES[algorithm, name]

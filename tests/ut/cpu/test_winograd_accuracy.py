@@ -21,7 +21,13 @@ CASES = {
 }
 
 both_passes = pytest.mark.parametrize("which", ["forward", "input_grad"])
-every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+every_case = pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=name, marks=[pytest.mark.slow] * (name in ("odd", "many-tiles")))
+        for name, case in CASES.items()
+    ],
+)
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +111,13 @@ def test_error_is_small_beside_the_window(shape_data, case, which):
     source, weight = case.inputs(which)
     source = shape_data(source, np.random.default_rng(1)).astype(np.float32)
     check_bound(case, which, source, weight)
+
+
+def test_workers_that_take_whole_batches_of_tiles_keep_the_bound():
+    case = CASES["many-tiles"]
+    source, weight = case.inputs("forward")
+    source = patches(source, np.random.default_rng(1)).astype(np.float32)
+    check_bound(case, "forward", source, weight)
 
 
 @both_passes

@@ -78,8 +78,8 @@ struct Clipped {
   int64_t row, column;  // Where it starts in the strip.
 };
 
-// A group's weights that are inf or NaN. Each would spoil a whole channel, so it is transformed as a
-// tiny number of the same sign, and its own products are added to the outputs afterwards.
+// A group's weights that are inf or NaN. Each would spoil a whole channel, so it is transformed as
+// a tiny number of the same sign, and its own products are added to the outputs afterwards.
 struct WildWeights {
   static constexpr int64_t kMost = 7;
   int64_t count;  // It may pass kMost.

@@ -142,7 +142,8 @@ void compute_tile(const MatMul& p, const Buffers& buffers, int64_t matrix, Span 
     for (int64_t j = 0; j < columns.count; j += p.panel) {
       const int64_t column = columns.first + j, width = min(p.panel, columns.count - j);
       const bool last = j + width == columns.count;
-      const int64_t next_k = last ? k + depth : k, next_column = last ? columns.first : column + width;
+      const int64_t next_k = last ? k + depth : k;
+      const int64_t next_column = last ? columns.first : column + width;
       const int64_t next_depth = min(kDepth, p.inner - next_k);
       const A* right = packed_right;
       Ahead ahead;
