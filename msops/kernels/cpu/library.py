@@ -59,6 +59,7 @@ class Library:
         self._files = Source(path, (INCLUDE_FOLDER,))
         self.path = path
         self._structs = structs
+        self._entries: dict[str, _Entry] = {}
         self._layouts: dict[str, Layout] = {}
         prelude = describing_text(structs) + _DESCRIBE if structs else ""
         binary = get_toolchain().build(path, defines, (*KERNEL_FLAGS, *flags), prelude=prelude)
@@ -77,7 +78,9 @@ class Library:
 
     def _entry(self, name: str) -> _Entry:
         try:
-            return _Entry.in_dll(self._handle, f"msops_kernel_{name}")
+            return self._entries.get(name) or self._entries.setdefault(
+                name, _Entry.in_dll(self._handle, f"msops_kernel_{name}")
+            )
         except ValueError:
             raise CompileError(f"{self.path} does not define MSOPS_KERNEL({name}, ...).") from None
 
