@@ -28,6 +28,19 @@ struct Place {
   char* const* rows;
   uint32_t repeating;  // A bit for each operand.
   int64_t column, count;
+  static constexpr int kFollowers = 0;
+};
+
+// The first of several whole vectors of a chain with one output. Each runs the next before it
+// stores, so that all the loads come first and the processor can overlap the arithmetic.
+template <class Chain, int Lanes, int Followers>
+struct Leader : Place<Lanes, true> {
+  static constexpr int kFollowers = Followers;
+
+  MSOPS_INLINE void run_follower() const {
+    const Leader<Chain, Lanes, Followers - 1> next{{this->rows, 0, this->column + Lanes, Lanes}};
+    Chain::apply(next);
+  }
 };
 
 template <class T, class At, class Literal>
@@ -37,6 +50,13 @@ MSOPS_INLINE auto number(const At&, Literal value) {
 
 MSOPS_INLINE double from_bits(uint64_t bits) { return msops::bit_cast<double>(bits); }
 
+// A long chain fills the processor's window with one or two vectors' work, so the next loads would
+// start too late. A prefetch past the end of an array touches nothing.
+MSOPS_INLINE void prefetch(const void* place) {
+  constexpr uintptr_t kBytesAhead = 2048;
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(place) + kBytesAhead));
+}
+
 template <class T, int Index, class At>
 MSOPS_INLINE auto read(const At& at) {
   if constexpr (msops::is_same<T, bool>) {
@@ -45,6 +65,7 @@ MSOPS_INLINE auto read(const At& at) {
     const T* const row = reinterpret_cast<const T*>(at.rows[Index]);
     if (at.repeating >> Index & 1) return number<Acc<T>>(at, *row);
     if constexpr (At::kWhole) {
+      prefetch(row + at.column);
       return msops::load<At::kLanes>(row + at.column);
     } else {
       return msops::load_first<At::kLanes>(row + at.column, at.count);
@@ -58,6 +79,8 @@ MSOPS_INLINE void write(const At& at, Values values) {
   if constexpr (msops::is_same<T, bool>) {
     write<uint8_t, Index>(at, msops::convert<uint8_t>(values & 1));
   } else if constexpr (At::kWhole) {
+    if constexpr (At::kFollowers > 0) at.run_follower();
+    prefetch(target);
     msops::store(target, values);
   } else {
     msops::store_first(target, values, at.count);
@@ -216,6 +239,12 @@ void run_rows(const Operand* operands, int64_t rows, int64_t count) {
       starts[index] = static_cast<char*>(operands[index].data) + row * operands[index].row_bytes;
     }
     int64_t column = 0;
+    if constexpr (kOperands == 2) {  // Longer chains would take too long to compile four times.
+      for (; !repeating && column + 4 * kLanes <= count; column += 4 * kLanes) {
+        const Leader<Chain, kLanes, 3> first{{starts, 0, column, kLanes}};
+        Chain::apply(first);
+      }
+    }
     for (; column + kLanes <= count; column += kLanes) {
       const Place<kLanes, true> whole{starts, repeating, column, kLanes};
       Chain::apply(whole);
