@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msops.common import dlpack
+from msops.common.alignment import contiguous_copy
 from msops.common.dtype import ALL_DTYPES, DType, as_dtype, describe
 from msops.common.spec import UNKNOWN, Array, Shape
 from msops.common.stack import top_interpreter
@@ -309,7 +310,7 @@ def _copy_of(check: Validator, data: Any, dtype: DType | None) -> Array:
     given = _check_dtype(check, "input_data", array)
     if dtype is None and given.name == "float64" and not isinstance(data, np.ndarray | np.generic):
         given = as_dtype(np.float32)
-    return array.astype((dtype or given).numpy, order="C")
+    return contiguous_copy(array, (dtype or given).numpy)
 
 
 def _declared_shape(check: Validator, shape: Sequence[int | None] | None) -> Shape:

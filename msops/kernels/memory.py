@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import os
 import sys
 import weakref
@@ -13,13 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from msops.common.alignment import ALIGNMENT, address, new_bytes
 from msops.common.interrupts import when_dropped
 from msops.common.spec import Shape
 
-ALIGNMENT = 64
+__all__ = ["ALIGNMENT", "POOLED_FROM", "address", "align", "aligned_bytes", "capacity", "empty"]
+
 POOLED_FROM = 1 << 15  # Below this, malloc reuses memory by itself and the pool only costs time.
 _MOST_IDLE_BYTES = 1 << 29
 _MOST_IDLE_BLOCKS = 64
+_size_of = operator.attrgetter("size")
 
 # Blocks that no array uses, oldest first. Finalizers append to it at any moment, even inside a
 # function of this module, so it is only touched by single atomic operations and never locked.
@@ -30,11 +34,6 @@ _lent: dict[int, tuple[object, object]] = {}
 
 def align(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
-
-
-def address(array: NDArray[Any]) -> int:
-    pointer: int = array.__array_interface__["data"][0]
-    return pointer
 
 
 @functools.cache
@@ -52,9 +51,7 @@ class _Block:
     __slots__ = ("memory", "size")
 
     def __init__(self, size: int) -> None:
-        raw = np.empty(size + ALIGNMENT, np.uint8)
-        start = -address(raw) % ALIGNMENT
-        self.memory = raw[start : start + size].data
+        self.memory = new_bytes(size).data
         self.size = size
 
 
@@ -74,7 +71,7 @@ def _release(block: _Block) -> None:
         return
     _idle.append(block)
     try:
-        while sum(idle.size for idle in _idle.copy()) > _MOST_IDLE_BYTES:
+        while sum(map(_size_of, _idle.copy())) > _MOST_IDLE_BYTES:
             _idle.popleft()
     except IndexError:
         pass

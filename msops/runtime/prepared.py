@@ -16,7 +16,7 @@ from msops.infer.registry import infer, value_dependent_inputs
 from msops.kernels import memory
 from msops.kernels.backend import HOST, Backend, get_backend
 from msops.kernels.kernel_mod import KernelMod, ViewKernel
-from msops.kernels.registry import choose_kernel
+from msops.kernels.registry import choose_kernel, find_kernel
 
 
 def spec_of(array: Array, *, with_value: bool = False) -> TensorSpec:
@@ -59,8 +59,9 @@ class Prepared:
         kind, backend_name = choose_kernel(op, self.inputs, self.outputs[0].dtype, backend.name)
         self.is_view = issubclass(kind, ViewKernel)
         if self.is_view and may_view:
-            kind, backend_name = choose_kernel(op, self.inputs, self.outputs[0].dtype, HOST.name)
-            self.is_view = issubclass(kind, ViewKernel)
+            plain = find_kernel(op.name, HOST.name, self.outputs[0].dtype)
+            if plain and issubclass(plain, ViewKernel):
+                kind, backend_name = plain, HOST.name
         self.runner = backend if self.is_view else get_backend(backend_name)
         if backend.on_device and self.runner is HOST:
             warn_once(

@@ -21,6 +21,7 @@ from msops.infer.elementwise.record import records
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 FUSED = "FusedElementwise"
+NUMBER = "number"  # A step with no operands, which gives its attribute `value`.
 
 MOST_OPERANDS = 32  # Inputs and outputs together.
 MOST_STEPS = 96  # Compilers slow down on longer ones.
@@ -70,7 +71,7 @@ class Chain(NamedTuple):
         )
 
     def __str__(self) -> str:
-        return " > ".join(step.name for step in self.steps)
+        return " > ".join(step.name for step in self.steps if step.name != NUMBER)
 
 
 def chain_of(op: OpSpec) -> Chain | None:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from msops.common.dtype import FLOATS, HALVES, DType, accumulator, bool_, int32
 from msops.common.errors import CompileError
-from msops.infer.elementwise.chain import Chain, Link
+from msops.infer.elementwise.chain import NUMBER, Chain, Link
 from msops.infer.elementwise.record import Elementwise, records
 from msops.kernels.build import cache
 
@@ -236,6 +236,9 @@ def render(chain: Chain, name: str, type_name: Callable[[DType], str]) -> str:
         for number, dtype in enumerate(chain.inputs)
     ]
     for step in chain.steps:
+        if step.name == NUMBER:
+            terms.append(code.number(dict(step.attributes)["value"], accumulator(step.dtype)))
+            continue
         code.lines.append(f"// {step.name}")
         operands = [terms[value] for value in step.operands]
         if records.entries[step.name].output_dtype is not None:  # A cast or a comparison.

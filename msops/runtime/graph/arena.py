@@ -6,11 +6,10 @@ import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from msops.common.alignment import new_bytes
 from msops.common.cache import BoundedCache
 from msops.common.spec import Array
-from msops.kernels.memory import ALIGNMENT, address, align
+from msops.kernels.memory import align
 
 _FRAMES_KEPT = 64
 
@@ -79,9 +78,7 @@ class Arena:
     """Host memory for one replay at a time, with the views of it that each plan has made."""
 
     def __init__(self, size: int) -> None:
-        raw = np.empty(size + ALIGNMENT, np.uint8)  # Not pooled: one that is outgrown is freed.
-        start = -address(raw) % ALIGNMENT
-        self.block = raw[start : start + size]
+        self.block = new_bytes(size)  # Not pooled, so that one that is outgrown is freed.
         self.frames: BoundedCache[object, list[Array]] = BoundedCache(_FRAMES_KEPT)
 
 

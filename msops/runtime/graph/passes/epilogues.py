@@ -62,7 +62,7 @@ def fuse_chain(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
         ):
             chain = chain_for(node.op, [value.spec for value in node.inputs], output.spec.dtype)
             chain = chain.with_inputs([operands.index(value) for value in node.inputs])
-            rewriter.note("elementwise operators fused into a product", len(chain.steps))
+            rewriter.note("chains fused into a product")
             return rewriter.emit(product.op.derive(chain=chain), *product.inputs, *operands[1:])
     return None
 

@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msops.common.dim import broadcast_sizes, is_static, surely_equal
-from msops.common.dtype import accumulator
+from msops.common.dtype import FLOATS, accumulator
 from msops.common.spec import OpSpec
+from msops.common.tensor import to_host
 from msops.infer.elementwise.chain import (
     FUSED,
     MOST_OPERANDS,
     MOST_STEPS,
+    NUMBER,
     Chain,
     Link,
     chain_for,
@@ -27,6 +29,7 @@ from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.graph.passes.rewriter import Rewriter
 
 _ADD = OpSpec("Add")
+_PLAIN_NUMBERS = frozenset({-1, -0.5, 0, 0.5, 1, 2, 3, 6})
 _COSTLY = re.compile(r"[/%]|\b(?!abs|min|max)\w+\s*\(")  # A division, or a call.
 _LAUNCH_ELEMENTS = 1 << 15  # A launch costs about as much as a costly step on so many.
 
@@ -83,19 +86,24 @@ class _Group:
             return False
         return not is_static(self.shape) or math.prod(self.shape) > _LAUNCH_ELEMENTS
 
-    def fused(self, sources: dict[Value, Value]) -> Node:
-        """`sources` gives what a broadcast value repeats, which the chain can read in its place."""
+    def fused(self, sources: dict[Value, Value], literals: dict[Value, float]) -> Node:
+        """`sources` gives what a broadcast value repeats, which the chain can read in its place.
+        `literals` are the constants to write into the code."""
         nodes = self.nodes[::-1]
-        inputs = [*dict.fromkeys(v for node in nodes for v in node.inputs if v in self.inputs)]
+        operands = dict.fromkeys(v for node in nodes for v in node.inputs if v in self.inputs)
+        inputs = [value for value in operands if value not in literals] or list(operands)
+        written = [value for value in operands if value not in inputs]
         read = [sources.get(value, value) for value in inputs]
         if not surely_equal(broadcast_sizes(*(value.shape for value in read)), self.shape):
             read = inputs
         if len(nodes) == 1 and read == inputs:
             return nodes[0]
-        numbers = {v: i for i, v in enumerate([*inputs, *(node.outputs[0] for node in nodes)])}
-        steps = tuple(
-            Link.of(op, tuple(numbers[value] for value in operands), result.spec.dtype)
-            for op, operands, (result,) in nodes
+        values = [*inputs, *written, *(node.outputs[0] for node in nodes)]
+        numbers = {value: number for number, value in enumerate(values)}
+        steps = tuple(Link(NUMBER, (("value", literals[v]),), (), v.spec.dtype) for v in written)
+        steps += tuple(
+            Link.of(op, tuple(numbers[value] for value in arguments), result.spec.dtype)
+            for op, arguments, (result,) in nodes
         )
         outputs = tuple(self.outputs[::-1])
         dtypes = tuple(value.spec.dtype for value in inputs)
@@ -123,9 +131,9 @@ def fuse_chains(graph: Graph, backend: Backend) -> None:
             places[place] = node
         for value in node.needs():
             readers[value].add(place)
-    sources = _broadcast_sources(graph)
+    sources, literals = _broadcast_sources(graph), _literals(graph)
     graph.nodes = [
-        each.fused(sources) if isinstance(each, _Group) else each
+        each.fused(sources, literals) if isinstance(each, _Group) else each
         for each in reversed(places.values())
     ]
     chains = [each for each in places.values() if isinstance(each, _Group) and each.nodes[1:]]
@@ -145,6 +153,17 @@ def _broadcast_sources(graph: Graph) -> dict[Value, Value]:
             if array[once].size < array.size:
                 sources[value] = graph.constant(array[once])
     return sources
+
+
+def _literals(graph: Graph) -> dict[Value, float]:
+    """The plainest numbers, which a compiler can do much with, as in x ** 3. Any other stays an
+    input, so that a chain is not compiled again whenever a rate or a scale changes."""
+    return {
+        value: number
+        for value, array in graph.constants.items()
+        if not value.spec.ndim and value.spec.dtype in FLOATS
+        if (number := float(to_host(array))) in _PLAIN_NUMBERS
+    }
 
 
 def _surely_broadcasts(source: Value, target: Value) -> bool:

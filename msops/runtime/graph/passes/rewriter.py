@@ -53,8 +53,8 @@ class Rewriter:
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         return self.emit(_RESHAPE.derive(shape=tuple(shape)), value)[0]
 
-    def note(self, what: str, count: int = 1) -> None:
-        self.graph.notes[what] += count
+    def note(self, what: str) -> None:
+        self.graph.notes[what] += 1
 
     def _offer(self, node: Node) -> Sequence[Value]:
         replacement = self._rule(self, node)
