@@ -63,6 +63,8 @@ def _working_dtype(name: str, dtype: DType) -> DType:
 
 
 def bind_unary(name: str, x: Any) -> Bound:
+    if isinstance(x, Tensor) and x.dtype in _DTYPES[name]:
+        return _OPS[name], (x,)
     x = as_tensor(x, name, "input")
     return _OPS[name], (converted(x, _working_dtype(name, x.dtype)),)
 

@@ -13,7 +13,7 @@ from msops.kernels.cpu.elementwise.library import compiled
 from msops.kernels.cpu.kernel import CpuKernel
 from msops.kernels.generated import GeneratedKernel, merged_axes, register_generated
 
-_CHUNK_BYTES = 128 << 10  # Of the largest operands, together.
+_CHUNK_BYTES = 64 << 10  # Of the largest operands, together.
 _LEAST_CHUNK = 4096  # Elements.
 
 
