@@ -5,9 +5,9 @@ use_directory_urls: false  # So that the site can be read straight from the disk
 exclude_docs: hooks/
 watch: [README.md]
 
-# The first makes a page for each operator; the second, the home page and the navigation.
-hooks:
+hooks:  # Each generates pages. The last orders them.
   - docs/hooks/reference.py
+  - docs/hooks/names.py
   - docs/hooks/navigation.py
 
 theme:

@@ -42,7 +42,8 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     def under(folder: str) -> list[str]:
         return [f.src_uri for f in files.documentation_pages() if f.src_uri.startswith(folder)]
 
-    reference: list[Any] = ["support.md", {"Operators": under("ops/")}, {"API": under("api/")}]
+    reference: list[Any] = ["names.md", "support.md"]
+    reference += [{"Operators": under("ops/")}, {"API": under("api/")}]
     config.nav = [
         {"Home": "index.md"},
         *({title: [f"{name}.md" for name in names]} for title, names in sections.items() if names),

@@ -1,9 +1,6 @@
-import functools
 import importlib
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -52,22 +49,6 @@ def test_deep_paths_resolve(statement, expected):
 def test_what_is_missing_points_to_what_is_supported(statement, error):
     with pytest.raises(error, match=r"msops does not support .* docs/mindspore\.md"):
         exec(statement)
-
-
-def test_the_docs_list_exactly_what_is_supported():
-    page = (Path(__file__).parents[2] / "docs" / "mindspore.md").read_text()
-    section = page.partition("## What is supported")[2].partition("\n## ")[0]
-    listed = set()
-    for row in (line.split("|")[2:-1] for line in section.splitlines() if line.startswith("|")):
-        if any("Primitives in" in cell for cell in row):
-            continue
-        prefixes = ["ops.", "ops.", "nn."] if len(row) == 3 else [""]
-        for prefix, cell in zip(prefixes, row, strict=True):
-            listed.update(prefix + name for name in re.findall(r"`([\w.]+)`", cell))
-    public = {f"{part}.{name}" for part in ("ops", "nn") for name in getattr(ms, part).__all__}
-    assert public - listed == set()
-    for path in listed:
-        functools.reduce(getattr, path.split("."), ms)
 
 
 @pytest.mark.parametrize("name", ["msops", "msops.ops", "msops.nn", "msops.testing"])
