@@ -37,6 +37,7 @@ from msops.common.errors import (
     UnsupportedError,
 )
 from msops.common.initializer import get_seed, set_seed
+from msops.common.modules import import_on_first_use as _import_on_first_use
 from msops.common.parameter import Parameter, ParameterTuple
 from msops.common.spec import UNKNOWN, OpSpec, TensorSpec
 from msops.common.tensor import Tensor, tensor
@@ -143,3 +144,4 @@ __all__ = [
 
 vars(ops).update(GradOperation=_GradOperation, grad=grad, value_and_grad=value_and_grad, vmap=vmap)
 _aliases.install()
+_import_on_first_use(__name__, "mint")

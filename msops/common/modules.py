@@ -5,13 +5,50 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
+import sys
 from pathlib import Path
+from typing import Any, NoReturn
+
+from msops.common.errors import UnsupportedError
 
 
 def import_all(package: str) -> None:
     """Imports the modules of a package and of those inside it, so that their decorators run."""
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
         importlib.import_module(module.name)
+
+
+def public_names(module: str) -> list[str]:
+    """The `__all__` of an imported module, even if a function hides it in its package."""
+    return list(sys.modules[module].__all__)
+
+
+def gather(package: str) -> list[str]:
+    """Gives a package the public names of its modules, and returns them. Any other says that
+    msops lacks it."""
+    scope = vars(sys.modules[package])
+    found: dict[str, Any] = {}
+    for entry in pkgutil.iter_modules(scope["__path__"], f"{package}."):
+        if not entry.ispkg:
+            module = importlib.import_module(entry.name)
+            for name in getattr(module, "__all__", ()):
+                if found.setdefault(name, getattr(module, name)) is not getattr(module, name):
+                    raise ImportError(f"Two modules of {package} define {name!r}.")
+
+    def lacks(name: str) -> NoReturn:
+        raise AttributeError(UnsupportedError(f"'{package}.{name}'"))
+
+    scope.update(found, __getattr__=lacks)
+    return sorted(found)
+
+
+def import_on_first_use(package: str, *modules: str) -> None:
+    """Makes these modules attributes of a package that already has a `__getattr__`."""
+    scope = vars(sys.modules[package])
+    others = scope["__getattr__"]
+    scope["__getattr__"] = lambda name: (
+        importlib.import_module(f"{package}.{name}") if name in modules else others(name)
+    )
 
 
 def folder_of(kind: type) -> Path:

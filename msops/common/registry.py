@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import enum
 import os
+import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from msops.common.errors import warn
+from msops.common.errors import is_in_package, warn
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -20,10 +24,45 @@ on_override: list[Callable[[], None]] = []
 
 
 # Built-in operators that the first release lacked. A plugin may already have used such a name, so
-# their parts are all defaults, and go when a plugin defines the operator.
+# each part that msops registers for one gives way, and all go when a plugin defines the operator.
 newcomers: set[str] = set()
+_ceded: set[str] = set()  # The newcomers that plugins have defined.
 
+_for_plugin: ContextVar[bool] = ContextVar("msops_for_plugin", default=False)
 _registries: list[Registry[Any, Any]] = []
+
+
+class _Claim(enum.IntEnum):
+    """How firmly an entry holds its place. A firmer one replaces it with no `override`."""
+
+    DEFAULT = enum.auto()
+    NEWCOMER = enum.auto()
+    FULL = enum.auto()
+
+
+def _is_own_call() -> bool:
+    """Whether the import of one of msops's modules, and no other code, leads to this call."""
+    frame = sys._getframe(1)
+    while is_in_package(frame.f_code.co_filename) and frame.f_back is not None:
+        if frame.f_code.co_name == "<module>":
+            return not _for_plugin.get()
+        frame = frame.f_back
+    return False
+
+
+def is_ceded(name: str) -> bool:
+    """Whether msops is registering a part of its own for a name that a plugin has taken."""
+    return name in _ceded and _is_own_call()
+
+
+@contextlib.contextmanager
+def deriving_for(name: str) -> Iterator[None]:
+    """What msops registers in here follows from the operator's definition, whoever wrote that."""
+    token = _for_plugin.set(name not in newcomers)
+    try:
+        yield
+    finally:
+        _for_plugin.reset(token)
 
 
 def _name_in(key: Any) -> Any:
@@ -36,7 +75,7 @@ class Registry(Generic[K, V]):
     def __init__(self, kind: str, *, defines_operator: bool = False) -> None:
         self._kind, self._defines_operator = kind, defines_operator
         self.entries: dict[K, V] = {}
-        self._defaults: set[K] = set()
+        self._claims: dict[K, _Claim] = {}
         _registries.append(self)
 
     def checked(self, keys: Iterable[K]) -> list[K]:
@@ -54,21 +93,27 @@ class Registry(Generic[K, V]):
         self, keys: Iterable[K], value: V, *, override: bool = False, default: bool = False
     ) -> None:
         """A `default` takes no other entry's place, and gives up its own with no `override`."""
-        keys = self.checked(keys)
-        taken = [key for key in keys if key in self.entries and key not in self._defaults]
-        if default and not override:
-            keys = [key for key in keys if key not in taken]
-        elif taken and not override:
-            raise ValueError(
-                f"The {self._kind} of {taken[0]!r} is already registered. "
-                "Pass override=True to replace it."
-            )
-        replaces = override or (not default and not self._defaults.isdisjoint(keys))
-        if self._defines_operator and not (default or override):
-            for name in newcomers.intersection(keys):
-                _withdraw(name)
-        self.entries.update(dict.fromkeys(keys, value))
-        (self._defaults.update if default else self._defaults.difference_update)(keys)
+        keys = [key for key in self.checked(keys) if not is_ceded(_name_in(key))]
+        new = newcomers.intersection(map(_name_in, keys))
+        is_own = bool(new) and _is_own_call()
+        claims, replaces = {}, override
+        for key in keys:
+            claim = _Claim.NEWCOMER if is_own and _name_in(key) in new else _Claim.FULL
+            claim = _Claim.DEFAULT if default else claim
+            held = self._claims.get(key) if key in self.entries and not override else None
+            if held is claim and not default:
+                raise ValueError(
+                    f"The {self._kind} of {key!r} is already registered. "
+                    "Pass override=True to replace it."
+                )
+            if held is None or held <= claim:
+                claims[key] = claim
+                replaces |= held is not None and not default
+        if self._defines_operator and not (is_own or default or override):
+            for name in new:
+                _cede(name)
+        self.entries.update(dict.fromkeys(claims, value))
+        self._claims.update(claims)
         if replaces:
             for forget in on_override:
                 forget()
@@ -88,12 +133,13 @@ class Registry(Generic[K, V]):
         return register
 
 
-def _withdraw(name: str) -> None:
+def _cede(name: str) -> None:
     newcomers.remove(name)
+    _ceded.add(name)
     for registry in _registries:
-        for key in [key for key in registry._defaults if _name_in(key) == name]:
-            registry._defaults.remove(key)
-            del registry.entries[key]
+        for key, claim in list(registry._claims.items()):
+            if claim is not _Claim.FULL and _name_in(key) == name:
+                del registry._claims[key], registry.entries[key]
 
 
 class Plugin(NamedTuple):

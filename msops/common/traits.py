@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from msops.common.registry import Registry
+from msops.common.registry import Registry, is_ceded
 from msops.common.spec import OpSpec, TensorSpec
 from msops.common.validator import Validator
 
@@ -72,7 +72,8 @@ def register_traits(*names: str, override: bool = False, **declared: Any) -> Non
     check = Validator("register_traits")
     for trait, value in declared.items():
         _check_trait(check, trait, value)
-    merged = {name: replace(traits_of(name), **declared) for name in traits.checked(names)}
+    names = tuple(name for name in traits.checked(names) if not is_ceded(name))
+    merged = {name: replace(traits_of(name), **declared) for name in names}
     for name in () if override else names:
         for trait, value in declared.items():
             if getattr(traits_of(name), trait) not in (getattr(_NONE, trait), value):

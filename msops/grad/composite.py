@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from msops.common.dtype import ALL_DTYPES
-from msops.common.registry import newcomers
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
 from msops.common.traits import register_traits
@@ -43,11 +42,10 @@ def register_composite(*names: str, override: bool = False) -> Callable[[F], F]:
 
     def register(definition: F) -> F:
         for name in names:
-            is_new = name in newcomers and name not in composites.entries
             # The first of these refuses a name that is taken, before anything else is registered.
-            type_rules.add([name], composite.infer_type, override=override, default=is_new)
-            shape_rules.add([name], composite.infer_shape, override=override, default=is_new)
-            composites.add([name], definition, override=override, default=is_new)
+            type_rules.add([name], composite.infer_type, override=override)
+            shape_rules.add([name], composite.infer_shape, override=override)
+            composites.add([name], definition, override=override)
             keys = [(name, "reference", dtype) for dtype in ALL_DTYPES]
             kernels.add(keys, composite.CompositeKernel, override=override, default=True)
             bprops.add([name], _bprop, override=override, default=True)

@@ -1,5 +1,6 @@
 """Cells, layers, losses and optimizers."""
 
+from msops.common.modules import public_names as _public_names  # noqa: F401
 from msops.nn.basic import Dense, Flatten, Identity, Pad, ReLU
 from msops.nn.cell import Cell
 from msops.nn.container import CellList, SequentialCell
@@ -17,3 +18,10 @@ __all__ = [
     "MaxPool2d", "MaxPool3d", "Momentum", "Optimizer", "Pad", "ReLU", "SequentialCell",
     "SoftmaxCrossEntropyWithLogits", "TrainOneStepCell", "WithLossCell",
 ]  # fmt: skip
+
+# The families that list their own names. Each has two lines:
+#     from msops.nn.family import *
+#     __all__ += _public_names("msops.nn.family")
+# ruff: noqa: E402, F403, RUF100
+# isort: off
+# fmt: off

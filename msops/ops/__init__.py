@@ -2,6 +2,7 @@
 
 from typing import Any as _Any
 
+from msops.common.modules import public_names as _public_names  # noqa: F401
 from msops.ops import tensor_methods  # noqa: F401  Installs Tensor's arithmetic.
 from msops.ops.activation import (
     LogSoftmax,
@@ -211,3 +212,10 @@ __all__ = [
     "stop_gradient", "sub", "sum", "swapaxes", "tanh", "transpose", "unique", "unsqueeze",
     "value_and_grad", "vmap", "where", "zeros", "zeros_like",
 ]  # fmt: skip
+
+# The families that list their own names. Each has two lines:
+#     from msops.ops.family import *
+#     __all__ += _public_names("msops.ops.family")
+# ruff: noqa: E402, F403, RUF100
+# isort: off
+# fmt: off

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msops.common.dtype import DType
+from msops.common.registry import newcomers
 from msops.common.spec import OpSpec, Shape, Specs, TensorSpec
 from msops.infer.elementwise.promotion import broadcast_shapes
 from msops.infer.elementwise.record import records
@@ -22,6 +23,7 @@ from msops.infer.registry import register_infer_shape, register_infer_type
 
 FUSED = "FusedElementwise"
 NUMBER = "number"  # A step with no operands, which gives its attribute `value`.
+newcomers.add(FUSED)
 
 MOST_OPERANDS = 32  # Inputs and outputs together.
 MOST_STEPS = 96  # Compilers slow down on longer ones.

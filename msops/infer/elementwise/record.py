@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from msops.common.dtype import ALL_DTYPES, COMPLEXES, FLOATS, DType
-from msops.common.registry import Registry, newcomers
+from msops.common.registry import Registry, deriving_for
 from msops.common.spec import OpSpec, Shape, TensorSpec
 from msops.common.traits import register_traits
 from msops.common.validator import Validator
@@ -53,8 +53,7 @@ class Elementwise:
 
     def add_to(self, registry: Registry[Any, Any], part: Any, keys: Sequence[Any] = ()) -> None:
         """Registers a part that follows from this record."""
-        is_new = self.name in newcomers
-        registry.add(keys or [self.name], part, override=self.override, default=is_new)
+        registry.add(keys or [self.name], part, override=self.override)
 
 
 records: Registry[str, Elementwise] = Registry("elementwise record", defines_operator=True)
@@ -66,7 +65,8 @@ def for_each_record(derive: Callable[[Elementwise], None]) -> Callable[[Elementw
     """Calls `derive` with each record that there is, and with each that comes later."""
     _followers.append(derive)
     for record in list(records.entries.values()):
-        derive(record)
+        with deriving_for(record.name):
+            derive(record)
     return derive
 
 
@@ -113,12 +113,12 @@ def register_elementwise(
         >>> import numpy as np
         >>> import msops as ms
         >>> ms.register_elementwise(
-        ...     "Softsign",
+        ...     "Squash",
         ...     numpy=lambda x: x / (1 + np.abs(x)),
         ...     expression="x / (1 + abs(x))",
         ...     derivative=lambda x, out, dout: dout / (1 + x.abs()).square(),
         ... )
-        >>> print(ms.call(ms.OpSpec("Softsign"), ms.Tensor([1.0, -3.0])))
+        >>> print(ms.call(ms.OpSpec("Squash"), ms.Tensor([1.0, -3.0])))
         [ 0.5  -0.75]
     """
     check = Validator("register_elementwise")
@@ -151,7 +151,7 @@ def register_elementwise(
         override=check.check_bool("override", override),
     )
     # The first of these refuses a name that is taken, before anything else is registered.
-    type_rules.add([name], _infer_type, override=override, default=_is_new_built_in(name))
+    record.add_to(type_rules, _infer_type)
     record.add_to(shape_rules, _infer_shape)
     record.add_to(records, record)
     # A derivative that is right for real numbers would need to be conjugated.
@@ -159,10 +159,6 @@ def register_elementwise(
     register_traits(name, elementwise=True, complex_gradient=is_real, override=override)
     for derive in _followers:
         derive(record)
-
-
-def _is_new_built_in(name: str) -> bool:
-    return name in newcomers and name not in records.entries
 
 
 def _names(check: Validator, argument: str, names: Any) -> tuple[str, ...]:
