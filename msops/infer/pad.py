@@ -50,8 +50,8 @@ def _unpadded_sizes(op: OpSpec, x: TensorSpec) -> list[Any]:
     return [size if surely_equal(widths, (0, 0)) else None for size, widths in pairs]
 
 
-register_traits(
-    "Pad",
-    channels_last=lambda op, x: op.derive(paddings=to_last(op.attrs["paddings"])),
-    kept_axes=_unpadded_sizes,
-)
+PAD_TRAITS: dict[str, Any] = {
+    "channels_last": lambda op, x: op.derive(paddings=to_last(op.attrs["paddings"])),
+    "kept_axes": _unpadded_sizes,
+}
+register_traits("Pad", **PAD_TRAITS)

@@ -1,7 +1,7 @@
 """Cells, layers, losses and optimizers."""
 
 from msops.common.modules import public_names as _public_names  # noqa: F401
-from msops.nn.basic import Dense, Flatten, Identity, Pad, ReLU
+from msops.nn.basic import Dense, Flatten, Identity, ReLU
 from msops.nn.cell import Cell
 from msops.nn.container import CellList, SequentialCell
 from msops.nn.convolution import Conv1d, Conv2d, Conv2dTranspose, Conv3d
@@ -15,7 +15,7 @@ __all__ = [
     "SGD", "Adam", "AvgPool1d", "AvgPool2d", "AvgPool3d", "BatchNorm1d", "BatchNorm2d",
     "BatchNorm3d", "Cell", "CellList", "Conv1d", "Conv2d", "Conv2dTranspose", "Conv3d",
     "CrossEntropyLoss", "Dense", "Flatten", "Identity", "LossBase", "MSELoss", "MaxPool1d",
-    "MaxPool2d", "MaxPool3d", "Momentum", "Optimizer", "Pad", "ReLU", "SequentialCell",
+    "MaxPool2d", "MaxPool3d", "Momentum", "Optimizer", "ReLU", "SequentialCell",
     "SoftmaxCrossEntropyWithLogits", "TrainOneStepCell", "WithLossCell",
 ]  # fmt: skip
 
@@ -25,3 +25,7 @@ __all__ = [
 # ruff: noqa: E402, F403, RUF100
 # isort: off
 # fmt: off
+from msops.nn.padding import *
+__all__ += _public_names("msops.nn.padding")
+from msops.nn.patches import *
+__all__ += _public_names("msops.nn.patches")

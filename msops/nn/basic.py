@@ -14,7 +14,8 @@ from msops.common.parameter import Parameter
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.nn.cell import Cell
-from msops.nn.layer import Attributes, Layer, unshared
+from msops.nn.layer import Attributes, Layer
+from msops.nn.padding import Pad  # Earlier releases pickled it under this path.
 from msops.ops.primitive import Primitive
 
 __all__ = ["Dense", "Flatten", "Identity", "Pad", "ReLU"]
@@ -63,39 +64,6 @@ class Flatten(Layer):
 
     def construct(self, x: Any) -> Any:
         return ops.flatten(x, start_dim=self.start_dim, end_dim=self.end_dim)
-
-
-class Pad(Layer):
-    """Adds a border of zeros. `paddings` has a (before, after) pair for each axis.
-
-    Examples:
-        >>> from msops import Tensor, nn
-        >>> print(nn.Pad(((0, 0), (1, 2)))(Tensor([[7]])))
-        [[0 7 0 0]]
-    """
-
-    _settings, _last_attribute = ("paddings", "mode"), "pad"
-
-    paddings: tuple[tuple[int, int], ...]
-    mode: str
-    pad: Primitive
-
-    def __init__(self, paddings: tuple[tuple[int, int], ...], mode: str = "CONSTANT") -> None:
-        super().__init__()
-        self._store(self._configured(paddings, mode))
-
-    def _changed(self, name: str, value: Any) -> Attributes:
-        return self._configured(**{"paddings": self.paddings, "mode": self.mode, name: value})
-
-    @staticmethod
-    def _configured(paddings: Any, mode: str) -> Attributes:
-        Validator("Pad").check_choice("mode", mode, ("CONSTANT", "REFLECT", "SYMMETRIC"))
-        if mode != "CONSTANT":
-            raise UnsupportedError(f"mode='{mode}' in 'Pad'")
-        return {"paddings": unshared(paddings), "mode": mode, "pad": ops.Pad(paddings)}
-
-    def construct(self, x: Any) -> Any:
-        return self.pad(x)
 
 
 class Dense(Layer):

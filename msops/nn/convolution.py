@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from msops.common.tensor import Tensor, is_tensor_like
 from msops.infer.geometry import is_channels_last, join_shape
 from msops.nn.layer import Attributes, Layer, unshared
 from msops.ops.convolution.attrs import conv_op
+from msops.ops.convolution.forward import Conv2D, Conv3D
 from msops.ops.convolution.functions import convolve, convolve_transposed
 from msops.ops.pad import Pad
 from msops.ops.sliding import Operand, Padding, Sizes, WindowValidator
@@ -29,7 +31,7 @@ class _Conv(Layer):
         "group", "has_bias", "data_format",
     )  # fmt: skip
     _settings: ClassVar[tuple[str, ...]] = (*_configuration, "bias", "format")
-    _initial_only = ("weight_init", "bias_init", "dtype")
+    _initial_only: ClassVar[tuple[str, ...]] = ("weight_init", "bias_init", "dtype")
     _last_attribute = "bias"
 
     _op: OpSpec
@@ -120,6 +122,25 @@ def _filters(settings: Attributes, count: str, channels: str, size: Shape) -> Sh
     return join_shape(settings[count], settings[channels] // settings["group"], size, last)
 
 
+class _AsPrimitive:
+    """A layer's convolution with no bias, as the Primitive that MindSpore's layer holds.
+
+    It follows the settings. It is no property, so a subclass may set an attribute of its name.
+    """
+
+    def __init__(self, kind: type[Conv2D | Conv3D]) -> None:
+        self._make = functools.lru_cache(256)(kind)
+
+    def __get__(self, layer: Any, owner: type) -> Any:
+        if layer is None:
+            return self
+        attrs = layer._op.attrs
+        return self._make(
+            layer.out_channels, layer.kernel_size, 1, attrs["pad_mode"], attrs["pads"],
+            attrs["strides"], attrs["dilation"], attrs["groups"], attrs["data_format"],
+        )  # fmt: skip
+
+
 class Conv1d(_Conv):
     """`Conv2d` over one spatial axis. The format is "NCW" or "NWC".
 
@@ -196,6 +217,8 @@ class Conv2d(_Conv):
     """
 
     _label = "Conv2d"
+    _initial_only = (*_Conv._initial_only, "conv2d")
+    conv2d = _AsPrimitive(Conv2D)
 
     def __init__(
         self,
@@ -230,6 +253,8 @@ class Conv3d(_Conv):
     """
 
     _label, _operator, _rank = "Conv3d", "Conv3D", 3
+    _initial_only = (*_Conv._initial_only, "conv3d")
+    conv3d = _AsPrimitive(Conv3D)
 
     def __init__(
         self,

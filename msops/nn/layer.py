@@ -57,3 +57,27 @@ class Layer(Cell):
 def unshared(value: Any) -> Any:
     """A setting with tuples for its lists: a change to an item of a list would go unnoticed."""
     return tuple(map(unshared, value)) if isinstance(value, list | tuple) else value
+
+
+class Configured(Layer):
+    """A layer whose state all follows from its `_settings`, the arguments of its `__init__`."""
+
+    _last_attribute = "_is_configured"
+
+    def __init__(self, *settings: Any) -> None:
+        super().__init__()
+        self._store(self._with(dict(zip(self._settings, settings, strict=True))))
+        self._is_configured = True
+
+    def _derived(self, given: Attributes) -> Attributes:
+        """Checks the settings, and returns the attributes that follow from them."""
+        raise NotImplementedError
+
+    def _with(self, given: Attributes) -> Attributes:
+        return {name: unshared(value) for name, value in given.items()} | self._derived(given)
+
+    def _changed(self, name: str, value: Any) -> Attributes:
+        return self._with({each: getattr(self, each) for each in self._settings} | {name: value})
+
+    def extend_repr(self) -> str:
+        return ", ".join(f"{name}={getattr(self, name)}" for name in self._settings)

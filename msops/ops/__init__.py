@@ -219,3 +219,7 @@ __all__ = [
 # ruff: noqa: E402, F403, RUF100
 # isort: off
 # fmt: off
+from msops.ops.pad import MirrorPad, MirrorPadGrad, PadV3, PadV3Grad
+__all__ += ["MirrorPad", "MirrorPadGrad", "PadV3", "PadV3Grad"]
+from msops.ops.patches import *
+__all__ += _public_names("msops.ops.patches")

@@ -2,7 +2,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import msops as ms
 from msops import ops
 from tests.st.glue import assert_equal, case, floats, run, standard_tests
 
@@ -75,7 +74,7 @@ def test_random_geometries(backend):
         (lambda: ops.pad(X, (1, 1, 1)), ValueError, "two widths"),
         (lambda: ops.pad(X, (-2, -1)), ValueError, "at most the 2 elements"),
         (lambda: ops.pad(X, (1, 1), value="0"), TypeError, "'value'"),
-        (lambda: ops.pad(X, (1, 1), "reflect"), ms.UnsupportedError, "reflect"),
+        (lambda: ops.pad(X, (1, 1), "reflect", 1), ValueError, "reflect"),
         (lambda: ops.pad(X, (1 << 40, 0)), MemoryError, "bytes"),
     ],
 )

@@ -5,7 +5,6 @@ import pytest
 
 import msops as ms
 from msops import nn
-from msops.common.errors import UnsupportedError
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -155,7 +154,7 @@ def test_a_changed_container_is_compiled_again(mode):
         (lambda: nn.Dense(0, 1), ValueError, "'in_channels'"),
         (lambda: nn.Dense(2, 1, ms.Tensor([1.0])), ValueError, "'weight_init'"),
         (lambda: nn.Dense(2, 1)(normal(3, 4)), ValueError, "size 2 on its last axis"),
-        (lambda: nn.Pad(((1, 1),), "REFLECT"), UnsupportedError, "REFLECT"),
+        (lambda: nn.Pad(((1, 1),), "WRAP"), ValueError, "REFLECT"),
         (lambda: nn.SequentialCell([nn.ReLU(), len]), TypeError, "of type Cell"),
         (lambda: nn.CellList([nn.ReLU()])[1], IndexError, "from -1 to 0"),
         (lambda: nn.MSELoss("max"), ValueError, "'reduction'"),
