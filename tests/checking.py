@@ -21,6 +21,7 @@ EXPECTED = {
     },
     "its `bind` needs a size, so it would run in pynative mode": {"Squeeze"},
     "no sample has a channels-last form": {
+        "LayerNorm", "RmsNorm",
         "ExpandDims", "Flatten", "Squeeze", "Stack", "MaxPoolWithArgmax", "MaxPoolGradWithArgmax",
     },
     # An attribute or another input holds a shape, so the checker cannot vary one input alone.

@@ -6,14 +6,13 @@ from msops.nn.cell import Cell
 from msops.nn.container import CellList, SequentialCell
 from msops.nn.convolution import Conv1d, Conv2d, Conv2dTranspose, Conv3d
 from msops.nn.loss import CrossEntropyLoss, LossBase, MSELoss, SoftmaxCrossEntropyWithLogits
-from msops.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d
 from msops.nn.optimizer import SGD, Adam, Momentum, Optimizer
 from msops.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
 from msops.nn.training import TrainOneStepCell, WithLossCell
 
 __all__ = [
-    "SGD", "Adam", "AvgPool1d", "AvgPool2d", "AvgPool3d", "BatchNorm1d", "BatchNorm2d",
-    "BatchNorm3d", "Cell", "CellList", "Conv1d", "Conv2d", "Conv2dTranspose", "Conv3d",
+    "SGD", "Adam", "AvgPool1d", "AvgPool2d", "AvgPool3d",
+    "Cell", "CellList", "Conv1d", "Conv2d", "Conv2dTranspose", "Conv3d",
     "CrossEntropyLoss", "Dense", "Flatten", "Identity", "LossBase", "MSELoss", "MaxPool1d",
     "MaxPool2d", "MaxPool3d", "Momentum", "Optimizer", "ReLU", "SequentialCell",
     "SoftmaxCrossEntropyWithLogits", "TrainOneStepCell", "WithLossCell",
@@ -29,3 +28,5 @@ from msops.nn.padding import *
 __all__ += _public_names("msops.nn.padding")
 from msops.nn.patches import *
 __all__ += _public_names("msops.nn.patches")
+from msops.nn.normalization import *
+__all__ += _public_names("msops.nn.normalization")

@@ -126,7 +126,6 @@ from msops.ops.layout.reshaping import (
 )
 from msops.ops.linear import BatchMatMul, BiasAdd, BiasAddGrad, MatMul, bias_add, matmul
 from msops.ops.loss import SoftmaxCrossEntropyWithLogits, SparseSoftmaxCrossEntropyWithLogits
-from msops.ops.normalization import BatchNorm, batch_norm
 from msops.ops.pad import Pad, pad
 from msops.ops.pooling.avg_gradients import AvgPool3DGrad, AvgPoolGrad
 from msops.ops.pooling.forward import (
@@ -186,7 +185,7 @@ vmap: _Any
 
 __all__ = [
     "Abs", "Add", "Argmax", "Assign", "AvgPool", "AvgPool3D", "AvgPool3DGrad", "AvgPoolGrad",
-    "BartlettWindow", "BatchMatMul", "BatchNorm", "BiasAdd", "BiasAddGrad", "BlackmanWindow",
+    "BartlettWindow", "BatchMatMul", "BiasAdd", "BiasAddGrad", "BlackmanWindow",
     "BroadcastTo", "Cast", "Concat", "Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput",
     "Conv2DTranspose", "Conv3D", "Conv3DBackpropFilter", "Conv3DBackpropInput", "Cos", "Depend",
     "Div", "Equal", "Erf", "Exp", "ExpandDims", "Fill", "Flatten", "FloorDiv", "FloorMod", "Gather",
@@ -200,7 +199,7 @@ __all__ = [
     "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "Sqrt", "Square",
     "Squeeze", "Stack", "StopGradient", "Sub", "Tanh", "TensorShape", "Transpose", "Unique", "abs",
     "add", "amax", "amin", "arange", "argmax", "assign", "avg_pool1d", "avg_pool2d", "avg_pool3d",
-    "bartlett_window", "batch_norm", "bias_add", "blackman_window", "broadcast_to", "cast", "cat",
+    "bartlett_window", "bias_add", "blackman_window", "broadcast_to", "cast", "cat",
     "clamp", "concat", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "cos", "deepcopy",
     "depend", "div", "equal", "erf", "exp", "expand_dims", "fill", "flatten", "floor_div",
     "floor_mod", "full", "gather", "gather_d", "gather_elements", "grad", "greater",
@@ -223,3 +222,5 @@ from msops.ops.pad import MirrorPad, MirrorPadGrad, PadV3, PadV3Grad
 __all__ += ["MirrorPad", "MirrorPadGrad", "PadV3", "PadV3Grad"]
 from msops.ops.patches import *
 __all__ += _public_names("msops.ops.patches")
+from msops.ops.normalization import *
+__all__ += _public_names("msops.ops.normalization")

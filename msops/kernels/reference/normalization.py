@@ -1,79 +1,83 @@
-"""Batch normalization. It uses only NumPy functions that also accept CuPy arrays."""
+"""The native normalizations, in float64."""
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from msops.common.dtype import FLOATS, accumulator
+from msops.common.dtype import FLOATS
 from msops.common.spec import Array, Arrays, Specs
-from msops.infer.normalization import batch_axes
+from msops.infer.normalization import (
+    FORWARD,
+    GRADIENTS,
+    WITHIN_CHANNEL,
+    WITHIN_SET,
+    kind_of,
+    sets_of,
+)
 from msops.kernels.kernel_mod import ArrayKernel
 from msops.kernels.registry import register_kernel
 
 
-class _BatchNormKernel(ArrayKernel):
-    takes_strided_inputs = False  # The order of a sum must not depend on strides.
-
+class _NormalizationKernel(ArrayKernel):
     def resize(self, inputs: Specs, outputs: Specs) -> None:
-        shape, dtype, _ = outputs[0]
-        self.work = accumulator(dtype).numpy
-        self.axes = batch_axes(self.op, len(shape))
-        self.count = math.prod(shape[axis] for axis in self.axes)
-        self.channel_shape = tuple(1 if a in self.axes else size for a, size in enumerate(shape))
+        self.sets = sets_of(self.op, inputs[0].shape)
+        self.is_centred = kind_of(self.op) != "rms"
 
-    def spread(self, vector: Array) -> Array:
-        """One value for each channel, ready to meet `x`."""
-        return vector.astype(self.work).reshape(self.channel_shape)
+    def elements(self, x: Array) -> Array:
+        return x.astype(np.float64).reshape(self.sets)
 
-    def total(self, values: Array) -> Array:
-        # NumPy adds along an outer axis one row at a time, which float32 cannot afford.
-        return values.sum(axis=self.axes, dtype=np.float64)
+    def per_channel(self, vector: Array) -> Array:
+        return vector.astype(np.float64).reshape(self.sets.groups, self.sets.group_size, 1)
 
-    def centre(self, x: Array, mean: Array) -> Array:
-        return x.astype(self.work, copy=False) - self.spread(mean)
+    def per_set(self, statistic: Array) -> Array:
+        return statistic.astype(np.float64).reshape(self.sets.samples, 1, self.sets.groups, 1, 1)
 
-    def inverse_deviation(self, variance: Array) -> Array:
-        return 1 / np.sqrt(variance.astype(np.float64) + self.op.attrs["epsilon"])
+    def average(self, values: Array) -> Array:
+        return values.sum(axis=WITHIN_SET, keepdims=True) / max(self.sets.set_size, 1)
 
-    def scale_and_shift(self, centred: Array, scale: Array, bias: Array, variance: Array) -> Array:
-        centred *= self.spread(scale.astype(np.float64) * self.inverse_deviation(variance))
-        centred += self.spread(bias)
-        return centred
+    def centre_of(self, values: Array) -> Array:
+        average = self.average(values)
+        return average if self.is_centred else np.zeros_like(average)
+
+    def deviation(self, variance: Array) -> Array:
+        return np.sqrt(variance + self.op.attrs["epsilon"])
 
 
-@register_kernel("BatchNormInfer", backend="reference", dtypes=FLOATS)
-class BatchNormInferKernel(_BatchNormKernel):
+def _write(outputs: Arrays, results: Arrays) -> None:
+    for output, result in zip(outputs, results, strict=False):
+        output[...] = result.reshape(output.shape)
+
+
+@register_kernel(*FORWARD, backend="reference", dtypes=FLOATS)
+class NormalizeKernel(_NormalizationKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        x, scale, bias, mean, variance = inputs
-        outputs[0][...] = self.scale_and_shift(self.centre(x, mean), scale, bias, variance)
+        x = self.elements(inputs[0])
+        stored = [self.per_set(statistic) for statistic in inputs[3:]]
+        if self.op.name == "BatchNormInfer":
+            mean, variance = stored
+        else:
+            mean = self.centre_of(x)
+            variance = self.average(np.square(x - mean))
+        y = (x - mean) / self.deviation(variance) * self.per_channel(inputs[1])
+        if self.is_centred:
+            y += self.per_channel(inputs[2])
+        results = [y, mean, variance]
+        if self.op.name == "BatchNormTrain":
+            count, share = self.sets.set_size, self.op.attrs["momentum"]
+            pairs = zip(stored, (mean, variance * count / max(count - 1, 1)), strict=True)
+            results += [(1 - share) * old + share * seen for old, seen in pairs]
+        _write(outputs, results)
 
 
-@register_kernel("BatchNormTrain", backend="reference", dtypes=FLOATS)
-class BatchNormTrainKernel(_BatchNormKernel):
+@register_kernel(*GRADIENTS, backend="reference", dtypes=FLOATS)
+class NormalizeGradKernel(_NormalizationKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        x, scale, bias, moving_mean, moving_variance = inputs
-        y, mean, variance, new_mean, new_variance = outputs
-        mean[...] = self.total(x.astype(self.work, copy=False)) / self.count
-        centred = self.centre(x, mean)
-        variance[...] = self.total(centred * centred) / self.count
-        y[...] = self.scale_and_shift(centred, scale, bias, variance)
-
-        momentum = self.op.attrs["momentum"]
-        unbiased = variance * (self.count / max(self.count - 1, 1))
-        new_mean[...] = (1 - momentum) * moving_mean.astype(self.work) + momentum * mean
-        new_variance[...] = (1 - momentum) * moving_variance.astype(self.work) + momentum * unbiased
-
-
-@register_kernel("BatchNormTrainGrad", backend="reference", dtypes=FLOATS)
-class BatchNormTrainGradKernel(_BatchNormKernel):
-    def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        dy, x, scale, mean, variance = inputs
-        dy = dy.astype(self.work, copy=False)
-        inverse = self.inverse_deviation(variance)
-        xhat = self.centre(x, mean) * self.spread(inverse)
-        dscale, dbias = self.total(dy * xhat), self.total(dy)
-        dx = dy - self.spread(dbias / self.count) - xhat * self.spread(dscale / self.count)
-        outputs[0][...] = dx * self.spread(scale.astype(np.float64) * inverse)
-        outputs[1][...], outputs[2][...] = dscale, dbias
+        dy, x = map(self.elements, inputs[:2])
+        mean, variance = map(self.per_set, inputs[3:])
+        left = self.centre_of(x - mean)
+        is_rounding = np.abs(left) <= np.abs(mean) * float(np.finfo(inputs[3].dtype).eps)
+        xhat = (x - mean - np.where(is_rounding, left, 0)) / self.deviation(variance)
+        scaled = dy * self.per_channel(inputs[2])
+        dx = scaled - self.centre_of(scaled) - xhat * self.average(scaled * xhat)
+        sums = [terms.sum(axis=WITHIN_CHANNEL) for terms in (dy * xhat, dy)]
+        _write(outputs, [dx / self.deviation(variance), *sums])

@@ -1,4 +1,4 @@
-"""Gradients of batch normalization."""
+"""Gradients of the native normalizations."""
 
 from __future__ import annotations
 
@@ -7,10 +7,17 @@ from typing import Any
 from msops.common.dtype import accumulator
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
+from msops.grad.composite import pull_back
 from msops.grad.registry import Grads, register_bprop, register_forward
 from msops.grad.tape import filled_like
-from msops.infer.normalization import batch_axes
-from msops.infer.reduction import reduced_shape
+from msops.infer.normalization import (
+    GRADIENTS,
+    WITHIN_CHANNEL,
+    WITHIN_SET,
+    batch_axes,
+    kind_of,
+    sets_of,
+)
 from msops.runtime.dispatch import call
 
 
@@ -67,8 +74,25 @@ def batch_norm_infer_bprop(
     return dx, *(None if v is None else v.astype(scale.dtype) for v in vectors)
 
 
-@register_bprop("BatchNormTrainGrad")
-def batch_norm_train_grad_bprop(
+@register_forward("Normalize", "NormalizeWithMoments")
+def normalize_forward(op: OpSpec, *inputs: Tensor) -> tuple[Any, Any]:
+    """Saves only the mean and the variance."""
+    out = call(op.derive("NormalizeWithMoments"), *inputs)
+    return out[0] if op.name == "Normalize" else out, out[1:]
+
+
+@register_bprop("Normalize", "NormalizeWithMoments")
+def normalize_bprop(
+    op: OpSpec, x: Tensor, scale: Tensor, *rest: Any, needs: tuple[bool, ...]
+) -> Grads:
+    *_, moments, dout = rest
+    dy = dout if op.name == "Normalize" else dout[0]  # The statistics are constants.
+    gradients: Grads = call(op.derive("NormalizeGrad"), dy, x, scale, *moments)
+    return gradients[: len(needs)]
+
+
+@register_bprop(*GRADIENTS)
+def gradient_bprop(
     op: OpSpec,
     dy: Tensor,
     x: Tensor,
@@ -82,33 +106,26 @@ def batch_norm_train_grad_bprop(
 ) -> Grads:
     """The statistics are those of x, so their share is in x's gradient. They are computed again
     from x, which lets higher derivatives see that too."""
-    work, axes = accumulator(x.dtype), batch_axes(op, x.ndim)
+    if any(needs[:3]):
+        found = pull_back(lambda xs: _plain_gradients(op, *xs), (dy, x, scale), dout, needs[:3])
+        return *found, None, None
+    return (None,) * 5
+
+
+def _plain_gradients(op: OpSpec, dy: Tensor, x: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
+    """What the gradient's kernel computes, in operators."""
+    work, sets = accumulator(x.dtype), sets_of(op, x.shape)
 
     def average(values: Tensor) -> Tensor:
-        return values.mean(axes, keepdims=True)
+        return values.mean(WITHIN_SET, keepdims=True)
 
-    def per_channel(vector: Tensor) -> Tensor:
-        return vector.to(work).reshape(reduced_shape(x.shape, axes, keep_dims=True))
+    def centre(values: Tensor) -> Tensor:
+        return values if kind_of(op) == "rms" else values - average(values)
 
-    centred = x.to(work) - average(x.to(work))
+    centred = centre(centre(x.to(work).reshape(tuple(sets))))  # Again, for the mean's rounding.
     inverse = 1 / (average(centred.square()) + op.attrs["epsilon"]).sqrt()
-    xhat = centred * inverse
-
-    def project(values: Tensor) -> Tensor:
-        """`inverse` times this is the Jacobian of xhat, which is symmetric."""
-        projected: Tensor = values - average(values) - xhat * average(values * xhat)
-        return projected
-
-    seed, gain = dy.to(work), per_channel(scale) * inverse
-    by_dx, by_dscale, by_dbias = dout[0].to(work), per_channel(dout[1]), per_channel(dout[2])
-    ddy = dx = dscale = None
-    if needs[0]:
-        ddy = (gain * project(by_dx) + by_dscale * xhat + by_dbias).to(x.dtype)
-    agreement = by_dx * project(seed) * inverse
-    if needs[1]:
-        mixed = by_dx * average(seed * xhat) + seed * average(by_dx * xhat)
-        dxhat = by_dscale * seed - gain * mixed
-        dx = (inverse * project(dxhat) - gain * xhat * average(agreement)).to(x.dtype)
-    if needs[2]:
-        dscale = agreement.sum(axes).to(scale.dtype)
-    return ddy, dx, dscale, None, None
+    xhat, seed = centred * inverse, dy.to(work).reshape(tuple(sets))
+    scaled = seed * scale.to(work).reshape(sets.groups, sets.group_size, 1)
+    dx = (centre(scaled) - xhat * average(scaled * xhat)) * inverse
+    sums = (terms.sum(WITHIN_CHANNEL).reshape(scale.shape) for terms in (seed * xhat, seed))
+    return dx.reshape(x.shape).to(x.dtype), *(total.to(scale.dtype) for total in sums)

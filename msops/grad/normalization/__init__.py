@@ -1,0 +1,1 @@
+"""Gradients of the native normalizations, and the definitions of the composite ones."""
