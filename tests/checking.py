@@ -1,9 +1,12 @@
 """Runs the checker on a built-in operator. A skipped result fails unless this file lists it."""
 
+from msops import ops
 from msops.testing import check_op
 
 ANY = None
 VIEWS = {"ExpandDims", "Flatten", "Reshape", "Squeeze"}
+RESIZES = {name for name in ops.__all__ if name.startswith(("Adaptive", "Resize", "Upsample"))}
+RESIZE_GRADS = {name for name in RESIZES if "Grad" in name}
 
 # Each reason, with the operators that may give it.
 EXPECTED = {
@@ -21,17 +24,20 @@ EXPECTED = {
     },
     "its `bind` needs a size, so it would run in pynative mode": {"Squeeze"},
     "no sample has a channels-last form": {
+        "ResizeArea",
         "LayerNorm", "RmsNorm",
         "ExpandDims", "Flatten", "Squeeze", "Stack", "MaxPoolWithArgmax", "MaxPoolGradWithArgmax",
     },
     # An attribute or another input holds a shape, so the checker cannot vary one input alone.
     "no two samples differ only in shape": {
+        *RESIZE_GRADS,
         "AvgPool3DGrad", "AvgPoolGrad", "BroadcastTo", "Conv2DBackpropInput", "Conv2DTranspose",
         "Conv3DBackpropInput", "ExpandDims", "Fill", "Flatten", "GatherDGradV2", "MaxPool3DGrad",
         "MaxPoolGrad", "MaxPoolGradGrad", "MaxPoolGradWithArgmax", "MaxPoolGradWithArgmaxV2",
         "Squeeze",
     },
     "the operator accepts no sample with an empty first axis": {
+        *RESIZE_GRADS, "ResizeV2",
         "AvgPool3DGrad", "BartlettWindow", "BlackmanWindow", "BroadcastTo", "Conv2DBackpropInput",
         "Conv2DTranspose", "Conv3DBackpropInput", "Fill", "HammingWindow",
         "SparseSoftmaxCrossEntropyWithLogits",

@@ -30,3 +30,7 @@ from msops.nn.patches import *
 __all__ += _public_names("msops.nn.patches")
 from msops.nn.normalization import *
 __all__ += _public_names("msops.nn.normalization")
+from msops.nn.adaptive import *
+__all__ += _public_names("msops.nn.adaptive")
+from msops.nn.resize import *
+__all__ += _public_names("msops.nn.resize")

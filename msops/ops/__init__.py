@@ -224,3 +224,13 @@ from msops.ops.patches import *
 __all__ += _public_names("msops.ops.patches")
 from msops.ops.normalization import *
 __all__ += _public_names("msops.ops.normalization")
+from msops.ops.adaptive.functions import *
+__all__ += _public_names("msops.ops.adaptive.functions")
+from msops.ops.adaptive.primitives import *
+__all__ += _public_names("msops.ops.adaptive.primitives")
+from msops.ops.resize.functions import *
+__all__ += _public_names("msops.ops.resize.functions")
+from msops.ops.resize.primitives import *
+__all__ += _public_names("msops.ops.resize.primitives")
+from msops.ops.resize.upsample import *
+__all__ += _public_names("msops.ops.resize.upsample")

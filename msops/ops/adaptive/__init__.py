@@ -1,0 +1,1 @@
+"""Adaptive pooling: the Primitives and functions."""

@@ -1,0 +1,1 @@
+"""Resizing: the Primitives and functions over the one operator of `infer.resize`."""
