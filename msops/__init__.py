@@ -144,4 +144,4 @@ __all__ = [
 
 vars(ops).update(GradOperation=_GradOperation, grad=grad, value_and_grad=value_and_grad, vmap=vmap)
 _aliases.install()
-_import_on_first_use(__name__, "mint")
+_import_on_first_use(__name__, "mint", "numpy")

@@ -7,15 +7,22 @@ ANY = None
 VIEWS = {"ExpandDims", "Flatten", "Reshape", "Squeeze"}
 RESIZES = {name for name in ops.__all__ if name.startswith(("Adaptive", "Resize", "Upsample"))}
 RESIZE_GRADS = {name for name in RESIZES if "Grad" in name}
+# Made of other operators in the front end. test_everyday.py and test_random.py hold these.
+FRONT_ENDS = {
+    "Dropout", "Dropout2D", "Dropout3D", "Eye", "L2Normalize", "LpNorm", "OneHot", "Ones",
+    "OnesLike", "Rank", "ReduceAll", "ReduceAny", "Roll", "Sort", "Split", "StandardNormal", "Tile",
+    "TopK", "UniformReal", "Unstack", "Zeros", "ZerosLike",
+}  # fmt: skip
 
 # Each reason, with the operators that may give it.
 EXPECTED = {
     # There is nothing to check.
     "the operator declares that it has no gradient": ANY,
     "the operator has no tensor input": {"Fill"},
-    "it has no kernel of its own, and no samples": {"Assign", "Depend", "Shape"},
-    "no cpu kernel is registered": {*VIEWS, "TensorShape", "Unique"},
+    "it has no kernel of its own, and no samples": {*FRONT_ENDS, "Assign", "Depend", "Shape"},
+    "no cpu kernel is registered": {*VIEWS, "CumSum", "TensorShape", "Unique"},
     "no cuda kernel is registered": {
+        "CumSum",
         *VIEWS, "TensorShape", "Unique", "MatMul", "BatchMatMul", "BatchNorm",
         "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits",
     },

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from msops.common.dtype import float32
 from msops.common.errors import UnsupportedError
 from msops.common.spec import Shape
+from msops.common.streams import restart_streams
 from msops.common.tensor import Tensor
 from msops.common.validator import Validator
 
@@ -25,7 +26,7 @@ _stream: np.random.Generator | None = None  # Made on first use: numpy.random is
 
 
 def set_seed(seed: int) -> None:
-    """Restarts the initializers' random numbers, and seeds `numpy.random` too.
+    """Restarts the random numbers of initializers and operators, and seeds `numpy.random` too.
 
     Examples:
         >>> import msops as ms
@@ -37,6 +38,7 @@ def set_seed(seed: int) -> None:
     _seed = Validator("set_seed").check_int("seed", seed, 0, 2**32 - 1)
     _stream = np.random.default_rng(_seed)
     np.random.seed(_seed)
+    restart_streams(_seed)
 
 
 def get_seed() -> int | None:

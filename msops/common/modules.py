@@ -6,6 +6,7 @@ import importlib
 import inspect
 import pkgutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,23 +24,29 @@ def public_names(module: str) -> list[str]:
     return list(sys.modules[module].__all__)
 
 
+def offer(module: str, table: Mapping[str, Any]) -> list[str]:
+    """Gives a module the names in a table, and returns them. Any other says that msops lacks it."""
+
+    def lacks(name: str) -> NoReturn:
+        raise AttributeError(UnsupportedError(f"'{module}.{name}'"))
+
+    for name, value in table.items():
+        if getattr(value, "__name__", "") == "<lambda>":  # For error messages, and for pickle.
+            value.__name__ = value.__qualname__ = name
+    vars(sys.modules[module]).update(table, __getattr__=lacks)
+    return sorted(table)
+
+
 def gather(package: str) -> list[str]:
-    """Gives a package the public names of its modules, and returns them. Any other says that
-    msops lacks it."""
-    scope = vars(sys.modules[package])
+    """Makes a package `offer` the public names of its modules."""
     found: dict[str, Any] = {}
-    for entry in pkgutil.iter_modules(scope["__path__"], f"{package}."):
+    for entry in pkgutil.iter_modules(sys.modules[package].__path__, f"{package}."):
         if not entry.ispkg:
             module = importlib.import_module(entry.name)
             for name in getattr(module, "__all__", ()):
                 if found.setdefault(name, getattr(module, name)) is not getattr(module, name):
                     raise ImportError(f"Two modules of {package} define {name!r}.")
-
-    def lacks(name: str) -> NoReturn:
-        raise AttributeError(UnsupportedError(f"'{package}.{name}'"))
-
-    scope.update(found, __getattr__=lacks)
-    return sorted(found)
+    return offer(package, found)
 
 
 def import_on_first_use(package: str, *modules: str) -> None:

@@ -34,3 +34,7 @@ from msops.nn.adaptive import *
 __all__ += _public_names("msops.nn.adaptive")
 from msops.nn.resize import *
 __all__ += _public_names("msops.nn.resize")
+from msops.nn.activation import *
+__all__ += _public_names("msops.nn.activation")
+from msops.nn.dropout import *
+__all__ += _public_names("msops.nn.dropout")

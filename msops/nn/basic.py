@@ -75,7 +75,7 @@ class Dense(Layer):
         weight_init: What `initializer` takes. By default, uniform within `1 / sqrt(in_channels)`.
         bias_init: Likewise.
         has_bias: Whether to add a bias.
-        activation: None, "relu", "sigmoid", "tanh", a Cell or a Primitive.
+        activation: None, a name that `get_activation` knows, a Cell or a Primitive.
         dtype: That of the Parameters.
 
     Examples:
@@ -152,5 +152,10 @@ def _activation(check: Validator, activation: Any) -> Callable[..., Any] | None:
         return checked
     named: dict[str, type[Primitive]] = {"relu": ops.ReLU, "sigmoid": ops.Sigmoid, "tanh": ops.Tanh}
     if activation not in named:
-        raise UnsupportedError(f"activation='{activation}' in 'Dense'")
+        from msops.nn.activation import get_activation  # Which imports this file.
+
+        try:
+            return get_activation(activation)
+        except KeyError:
+            raise UnsupportedError(f"activation='{activation}' in 'Dense'") from None
     return named[activation]()

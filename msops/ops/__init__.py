@@ -234,3 +234,23 @@ from msops.ops.resize.primitives import *
 __all__ += _public_names("msops.ops.resize.primitives")
 from msops.ops.resize.upsample import *
 __all__ += _public_names("msops.ops.resize.upsample")
+from msops.ops.dropout import *
+__all__ += _public_names("msops.ops.dropout")
+from msops.ops.elementwise.special import *
+__all__ += _public_names("msops.ops.elementwise.special")
+from msops.ops.layout.repeating import *
+__all__ += _public_names("msops.ops.layout.repeating")
+from msops.ops.layout.splitting import *
+__all__ += _public_names("msops.ops.layout.splitting")
+from msops.ops.nonlinearity import *
+__all__ += _public_names("msops.ops.nonlinearity")
+from msops.ops.ordering import *
+__all__ += _public_names("msops.ops.ordering")
+from msops.ops.patterns import *
+__all__ += _public_names("msops.ops.patterns")
+from msops.ops.randomness import *
+__all__ += _public_names("msops.ops.randomness")
+from msops.ops.shorthand import *
+__all__ += _public_names("msops.ops.shorthand")
+from msops.ops.statistics import *
+__all__ += _public_names("msops.ops.statistics")

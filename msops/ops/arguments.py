@@ -103,3 +103,25 @@ def documented(sections: str = "") -> Callable[[T], T]:
         return primitive
 
     return complete
+
+
+def described(
+    *inputs: str, args: str = "", output: str = "Tensor like the input."
+) -> Callable[[T], T]:
+    """`documented` for a simple Primitive. Each input is "name: what it is"."""
+    listed = "".join("    - **{}** -{}\n".format(*line.split(":", 1)) for line in inputs)
+    arguments = "".join(f"    {line}\n" for line in args.splitlines())
+    sections = (
+        f"Inputs:\n{listed}\nOutputs:\n    {output}\n\nRaises:\n"
+        "    TypeError: If an argument has another type or dtype.\n"
+        "    ValueError: If a setting, an axis or a size is out of range."
+    )
+    add_sections = documented("\n" + (f"Args:\n{arguments}\n" if args else "") + sections)
+
+    def complete(primitive: T) -> T:
+        own = inspect.cleandoc(primitive.__doc__ or "")
+        primitive.__doc__ = own.replace("Examples:\n", "Examples:\n    >>> import msops as ms\n")
+        add_sections(primitive)
+        return primitive
+
+    return complete

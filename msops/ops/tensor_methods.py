@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from msops.common import dtype as types
 from msops.common.errors import UnsupportedError
 from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.validator import Validator, is_int
-from msops.ops import activation, reduction
-from msops.ops.elementwise import arithmetic, comparison, unary
+from msops.infer.elementwise import INEXACT
+from msops.ops import activation, ordering, patterns, reduction, shorthand, statistics
+from msops.ops.arguments import as_sizes
+from msops.ops.elementwise import arithmetic, comparison, special, unary
 from msops.ops.elementwise.operands import binary, clamp
 from msops.ops.elementwise.promotion import NUMBER_TYPES, cast
 from msops.ops.gather import gather, gather_d
 from msops.ops.indexing import getitem, setitem
+from msops.ops.layout import repeating, splitting
 from msops.ops.layout import reshaping as layout
 from msops.ops.linear import matmul
 from msops.ops.numpy_protocols import array_function, array_ufunc
@@ -144,6 +148,70 @@ def _gather(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
     return function(self, *arguments, **options)
 
 
+def _renaming(function: Callable[..., Any], **names: str) -> Callable[..., Any]:
+    """A method that also takes PyTorch's names for the function's arguments."""
+
+    def method(self: Tensor, *arguments: Any, **options: Any) -> Any:
+        for other in names.keys() & options.keys():
+            if names[other] in options:
+                allowed = f"left out when '{names[other]}' is given"
+                Validator(function.__name__).fail(other, allowed, options[other], TypeError)
+            options[names[other]] = options.pop(other)
+        return function(self, *arguments, **options)
+
+    method.__doc__ = function.__doc__
+    return method
+
+
+def _spread(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    renamed = _renaming(function, dim="axis", correction="ddof", keepdim="keepdims")
+
+    def method(self: Tensor, *arguments: Any, **options: Any) -> Any:
+        """Over `axis`, with `ddof=0`. With `dim` or `keepdim` by name, `correction=1`."""
+        if options.keys() & {"dim", "keepdim"}:
+            options.setdefault("correction", 1)
+        return renamed(self, *arguments, **options)
+
+    return method
+
+
+def _cumsum(self: Tensor, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """The running sums along `axis`, or of the flattened tensor."""
+    if dtype is None and self.dtype not in INEXACT and self.itemsize < 4:
+        dtype = types.int32
+    x, axis = (_flatten(self), 0) if axis is None else (self, axis)
+    return ordering.cumsum(x, axis, dtype)
+
+
+def _repeat(self: Tensor, *repeats: Any) -> Tensor:
+    """`tile`, with a count for every axis."""
+    counts = as_sizes("repeat", "repeats", _unpacked(repeats))
+    if len(counts) < self.ndim:
+        Validator("repeat").fail("repeats", f"at least {self.ndim} counts", counts)
+    return repeating.tile(self, counts)
+
+
+def _t(self: Tensor) -> Tensor:
+    """The transpose of a matrix. A vector or a number stays as it is."""
+    Validator("t").check_rank("input", self.shape, 0, 1, 2)
+    return _permute(self)
+
+
+def _contiguous(self: Tensor) -> Tensor:
+    """The tensor, or a copy if its elements are not in order in memory."""
+    flags = getattr(self._data, "flags", None)
+    return self if flags is None or flags.c_contiguous else self.copy()
+
+
+def _converter(dtype: types.DType) -> Callable[[Tensor], Tensor]:
+    return lambda self: cast(self, dtype)
+
+
+_CONVERTERS = {
+    "bool": types.bool_, "int": types.int32, "long": types.int64, "half": types.float16,
+    "bfloat16": types.bfloat16, "float": types.float32, "double": types.float64,
+}  # fmt: skip
+
 _METHODS: dict[str, Any] = {
     **{f"__{symbol}__": _operator(name) for symbol, name in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{symbol}__": _operator(name, swap=True) for symbol, name in _ARITHMETIC.items()},
@@ -188,6 +256,43 @@ _METHODS: dict[str, Any] = {
     **{name: getattr(arithmetic, name) for name in ("add", "sub", "mul", "div", "pow")},
     **{name: getattr(unary, name) for name in ("neg", "abs", "sign", "square", "sqrt")},
     **{name: getattr(unary, name) for name in ("exp", "log", "tanh", "sin", "cos", "erf")},
+    **{name: getattr(special, name) for name in special.__all__ if name.islower()},
+    **{name: _converter(dtype) for name, dtype in _CONVERTERS.items()},
+    "type_as": lambda self, other: cast(self, other.dtype),
+    "numel": lambda self: self.size,
+    "dim": lambda self: self.ndim,
+    "clone": unary.deepcopy,
+    "contiguous": _contiguous,
+    "t": _t,
+    "expand": lambda self, *sizes: layout.broadcast_to(self, _unpacked(sizes)),
+    "expand_as": lambda self, other: layout.broadcast_to(self, other.shape),
+    "view_as": lambda self, other: layout.reshape(self, other.shape),
+    "reshape_as": lambda self, other: layout.reshape(self, other.shape),
+    "split": _renaming(splitting.split, split_size="split_size_or_sections", dim="axis"),
+    "chunk": _renaming(splitting.chunk, dim="axis"),
+    "narrow": _renaming(splitting.narrow, dim="axis"),
+    "unbind": splitting.unbind,
+    "repeat": _repeat,
+    "repeat_interleave": _renaming(repeating.repeat_interleave, dim="axis"),
+    "tile": _renaming(repeating.tile, reps="dims"),
+    "roll": repeating.roll,
+    "flip": repeating.flip,
+    "movedim": repeating.movedim,
+    "tril": patterns.tril,
+    "triu": patterns.triu,
+    "clip": clamp,
+    "masked_fill": shorthand.masked_fill,
+    "bmm": shorthand.bmm,
+    "all": _reducing("all", statistics.all),
+    "any": _reducing("any", statistics.any),
+    "var": _spread(statistics.var),
+    "std": _spread(statistics.std),
+    "logsumexp": statistics.logsumexp,
+    "cumsum": _renaming(_cumsum, dim="axis"),
+    "sort": _renaming(ordering.sort, dim="axis"),
+    "argsort": _renaming(ordering.argsort, dim="axis"),
+    "topk": ordering.topk,
+    "softmax": _renaming(activation.softmax, dim="axis"),
 }
 
 for _name, _method in _METHODS.items():

@@ -12,6 +12,8 @@ from msops.infer.registry import shape_rules, type_rules
 from msops.infer.window import WINDOWS
 from msops.kernels.gpu.backend import gpu_available
 from msops.kernels.registry import supported_dtypes
+from msops.ops import nonlinearity
+from msops.ops.elementwise import special
 from msops.testing.sample import is_built_in, primitives
 from tests.checking import check
 
@@ -39,6 +41,8 @@ def test_no_part_is_missing(name):
 
 # Each operator and dtype is a compile in the simulator. These cover the kinds of generated code.
 SIMULATED = ("Cast", "FloorDiv", "Less", "Select", "Sigmoid")
+# And these, the formulas that the rest of their families share. The slow run compiles them all.
+UNCOMPILED = {*nonlinearity.__all__, *special.__all__} - {"GeluExt", "SiLU"}
 SPREAD = {
     "Cast": (ms.int64, ms.uint8, ms.bool_, ms.float16, ms.float64, ms.bfloat16),
     "FloorDiv": (ms.int8, ms.uint64, ms.float64),
@@ -51,7 +55,8 @@ SPREAD = {
 @pytest.mark.parametrize("name", PRIMITIVES)
 def test_checker_in_float32(name):
     is_simulated = name not in records.entries or name in SIMULATED
-    check(name, ["cpu", "cuda-sim"] if is_simulated else ["cpu"], [ms.float32])
+    native = ["cpu", "cuda-sim"] if is_simulated else ["cpu"]
+    check(name, ["reference"] if name in UNCOMPILED else native, [ms.float32])
 
 
 @pytest.mark.parametrize("name", SPREAD)

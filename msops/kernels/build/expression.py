@@ -14,8 +14,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from msops.common.dtype import FLOATS, HALVES, DType, accumulator, bool_, int32
+from msops.common.dtype import FLOATS, HALVES, DType, accumulator, bool_, int32, uint32
 from msops.common.errors import CompileError
+from msops.common.threefry import threefry
 from msops.infer.elementwise.chain import NUMBER, Chain, Link
 from msops.infer.elementwise.record import Elementwise, records
 from msops.kernels.build import cache
@@ -127,6 +128,23 @@ class _Code:
         return self.call(f"{function}<{self.type_name(dtype)}>", held, term)
 
 
+class _Word(NamedTuple):
+    """A uint32 on which Python's operators write code. Vectors and scalars spell them alike."""
+
+    code: _Code
+    term: _Term
+
+    def _combined(self, operator: str, other: Any) -> _Word:
+        right = other.term if isinstance(other, _Word) else self.code.number(other, uint32)
+        return _Word(self.code, self.code.let(f"{self.term.name} {operator} {right.name}", uint32))
+
+    __add__ = functools.partialmethod(_combined, "+")  # type: ignore[assignment]
+    __xor__ = functools.partialmethod(_combined, "^")
+    __or__ = functools.partialmethod(_combined, "|")
+    __lshift__ = functools.partialmethod(_combined, "<<")
+    __rshift__ = functools.partialmethod(_combined, ">>")
+
+
 class _Expression:
     """Renders one record's expression, for operands of one dtype."""
 
@@ -194,6 +212,8 @@ class _Expression:
     def _function(self, name: str, count: int) -> str:
         """The function that an author's call means. `expf` is `exp`, whatever the dtype."""
         counts = FUNCTIONS | {each: 1 + ("b" in text.split()) for each, text in DEFINITIONS.items()}
+        if self._dtype is uint32:
+            counts["threefry"] = 4
         plain = name if name in counts else name.removesuffix("f")
         if plain not in counts:
             self._fail(f"calls '{name}', but the functions are {', '.join(sorted(counts))}")
@@ -202,6 +222,9 @@ class _Expression:
         return plain
 
     def _apply(self, name: str, *arguments: _Term) -> _Term:
+        if name == "threefry":
+            word: _Word = threefry(*(_Word(self._code, term) for term in arguments))
+            return word.term
         is_float = self._dtype in FLOATS
         if text := DEFINITIONS.get(name) or (not is_float and _FOR_INTEGERS.get(name)):
             return self.render(text, dict(zip("abc", arguments, strict=False)), is_ours=True)

@@ -208,7 +208,6 @@ CHAIN_BY_LANE(atan2)
 CHAIN_BY_LANE(atanh)
 CHAIN_BY_LANE(cbrt)
 CHAIN_BY_LANE(cosh)
-CHAIN_BY_LANE(erfc)
 CHAIN_BY_LANE(exp2)
 CHAIN_BY_LANE(fmod)
 CHAIN_BY_LANE(hypot)
@@ -219,6 +218,30 @@ CHAIN_BY_LANE(round)
 CHAIN_BY_LANE(sinh)
 CHAIN_BY_LANE(tan)
 CHAIN_BY_LANE(tgamma)
+
+// GELU needs this one on whole vectors. For z >= 0 it is exp(-z^2) t P(2t - 1) with
+// t = 2 / (z + 2), where P is a least-squares fit of the relative error up to z = 10.2.
+template <class Values>
+MSOPS_INLINE Values erfc(Values x) {
+  if constexpr (msops::is_same<Element<Values>, double>) {
+    for (int lane = 0; lane < msops::lanes_of<Values>; ++lane) x[lane] = __builtin_erfc(x[lane]);
+    return x;
+  } else {
+    constexpr float kTerms[] = {
+        2.52569298e-05f, -0.000266418007f, 0.000360949227f, 0.00152350101f, -0.00321663287f,
+        -0.0107521052f, 0.0182177704f, 0.139735833f, 0.343580484f, 0.510791361f};
+    const Values z = abs(x) > 11 ? msops::splat<Values>(11) : abs(x);  // The result is 0 by then.
+    const Values t = 2 / (z + 2), centred = t + t - 1;
+    Values sum = msops::splat<Values>(kTerms[0]);
+    MSOPS_UNROLL
+    for (int term = 1; term < 10; ++term) {
+      sum = fma(sum, centred, msops::splat<Values>(kTerms[term]));
+    }
+    const Values square = z * z, lost = fma(z, z, -square), scale = sum * t;
+    const Values tail = fma(-lost, scale, scale) * exp(-square);
+    return x < 0 ? 2 - tail : tail;
+  }
+}
 
 // A chain::Function. Which operands repeat is decided at run time, so that one compile serves
 // every way of broadcasting: the branches always go the same way.
