@@ -5,6 +5,7 @@ python -m benchmarks.cpu --write-docs          the same, into docs/performance.m
 python -m benchmarks.cpu stem 3x3 --layout last --pass forward
 python -m benchmarks.cpu avg_pool3d --part other --rounds 1
 python -m benchmarks.cpu --part functions      activations, softmax and fused chains
+python -m benchmarks.cpu --family resize       one list of benchmarks/families.json
 """
 
 from __future__ import annotations
@@ -21,14 +22,23 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.cpu import measure, report
-from benchmarks.cpu.cases import FUNCTIONS, LAYOUTS, LISTS, PASSES, Layer, load_layers
+from benchmarks.cpu.cases import (
+    FUNCTIONS,
+    LAYOUTS,
+    LISTS,
+    PASSES,
+    FamilyLayer,
+    Layer,
+    load_families,
+    load_layers,
+)
 from benchmarks.cpu.measure import CHECKS, Check, Row
 from benchmarks.cpu.race import BenchmarkError, Track
 from msops.kernels.cpu.cores import thread_count
 
 DOCS = Path(__file__).parents[2] / "docs"
 START, END = "<!-- cpu results -->\n", "<!-- end of cpu results -->"
-PARTS = ("main", "models", "other", "functions", *CHECKS)
+PARTS = ("main", "models", "other", "functions", "families", *CHECKS)
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -42,6 +52,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--layout", choices=LAYOUTS, help="channels first, or channels last")
     add("--pass", dest="phase", choices=PASSES, help="train is forward with backward")
     add("--part", nargs="+", choices=PARTS, help="with names, the default leaves out the checks")
+    add("--family", nargs="+", choices=load_families(), help="only these, and no other part")
     add("--threads", type=int, default=thread_count())
     add("--rounds", type=int, default=4)
     add("--seconds", type=float, default=0.03, help="for each library in each round")
@@ -49,8 +60,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if args.threads < 1 or args.rounds < 1 or not 0 <= args.seconds < 1e3:
         parser.error("--threads and --rounds must be at least 1, and --seconds from 0 to 1000")
-    if args.write_docs and (args.names or args.layout or args.phase or args.part):
+    if args.write_docs and (args.names or args.layout or args.phase or args.part or args.family):
         parser.error("--write-docs needs the whole benchmark, without filters")
+    if args.family:
+        args.part = [*(args.part or ()), "families"]
     args.part = args.part or (PARTS[: -len(CHECKS)] if args.names else PARTS)
     return args
 
@@ -66,6 +79,18 @@ def chosen_layers(args: argparse.Namespace, list_name: str) -> list[Layer]:
         for layer in load_layers(list_name)
         for phase in PASSES
         for layout in LAYOUTS
+        if wanted(args, f"{layer.name} {layer.fn}", layout, phase)
+    ]
+
+
+def chosen_family_layers(args: argparse.Namespace) -> list[FamilyLayer]:
+    families = load_families() if "families" in args.part else {}
+    return [
+        replace(layer, layout=layout, phase=phase)
+        for family in args.family or families
+        for layer in families[family]
+        for phase in PASSES
+        for layout in layer.layouts
         if wanted(args, f"{layer.name} {layer.fn}", layout, phase)
     ]
 
@@ -107,15 +132,18 @@ def run(args: argparse.Namespace, track: Track) -> None:
         for case in FUNCTIONS
         if "functions" in args.part and wanted(args, f"{case.name} {case.fn}", "first", "forward")
     ]
-    has_rows = bool(models or functions or any(layers.values()))
+    family_layers = chosen_family_layers(args)
+    has_rows = bool(models or functions or family_layers or any(layers.values()))
     checkers = [CHECKS[name] for name in args.part if name in CHECKS]
     if not (has_rows or checkers):
         cases = [*(layer for name in LISTS for layer in load_layers(name)), *FUNCTIONS]
+        cases += [layer for family in load_families().values() for layer in family]
         known = ", ".join(case.name for case in cases)
         raise BenchmarkError(f"Nothing matches. The cases are {known}, resnet-18 and lenet-step.")
 
     if has_rows:
-        track.start(measure.MSOPS, measure.TORCH, measure.ONNX, "limits")
+        needs_onnx = bool(models or any(layers.values()))
+        track.start(measure.MSOPS, measure.TORCH, "limits", *[measure.ONNX] * needs_onnx)
     peak, bandwidth = measure.peak_flops(track), measure.copy_bandwidth(track)
     setting = (
         f"{machine(track.threads)}: {peak / 1e9:.0f} GFLOP/s at the peak, and a copy in memory "
@@ -130,6 +158,7 @@ def run(args: argparse.Namespace, track: Track) -> None:
     main = [shown(measure.time_layer(track, case)) for case in layers["main"]]
     main += [shown(time_model(track)) for time_model in models]
     main += [shown(measure.time_function(track, case)) for case in functions]
+    main += [shown(measure.time_family_layer(track, case)) for case in family_layers]
     other = [shown(measure.time_layer(track, case)) for case in layers["other"]]
     if main:
         print(f"\n{report.verdicts(main)}", flush=True)

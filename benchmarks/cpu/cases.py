@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,6 +77,42 @@ class Layer:
 def load_layers(list_name: str) -> list[Layer]:
     text = (Path(__file__).parents[1] / LISTS[list_name]).read_text("utf-8")
     return [Layer(**entry) for entry in json.loads(text)]
+
+
+@dataclass(frozen=True)
+class FamilyLayer:
+    """A call `fn(x, **kwargs, **weights, **buffers)` of `torch.nn.functional`, channels first.
+
+    `weights` and `buffers` give the shapes of further tensors. Training differentiates `weights`.
+    """
+
+    family: str
+    name: str
+    fn: str
+    x: list[int]
+    kwargs: dict[str, Any]
+    weights: dict[str, list[int]] = field(default_factory=dict)
+    buffers: dict[str, list[int]] = field(default_factory=dict)
+    layouts: tuple[str, ...] = LAYOUTS
+    layout: str = "first"
+    phase: str = "forward"
+
+    def inputs(self) -> list[np.ndarray]:
+        shapes = self.x, *self.weights.values()
+        return [normal(shape, seed) for seed, shape in enumerate(shapes)]
+
+    def bound(self, function: Any, tensor: Callable[[np.ndarray], Any]) -> Callable[..., Any]:
+        """`function`, as one of the arrays of `inputs`. Buffers are positive, as variances are."""
+        fixed = {k: tuple(v) if isinstance(v, list) else v for k, v in self.kwargs.items()}
+        fixed |= {name: tensor(1 + normal(shape, 9) ** 2) for name, shape in self.buffers.items()}
+        if not self.weights:
+            return partial(function, **fixed)
+        return lambda x, *rest: function(x, **fixed, **dict(zip(self.weights, rest, strict=True)))
+
+
+def load_families() -> dict[str, list[FamilyLayer]]:
+    lists = json.loads((Path(__file__).parents[1] / "families.json").read_text("utf-8"))
+    return {name: [FamilyLayer(name, **entry) for entry in lists[name]] for name in lists}
 
 
 def normal(shape: Any, seed: int) -> np.ndarray:

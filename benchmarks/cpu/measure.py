@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from benchmarks.cpu.cases import LAYOUTS, TINY, Function, Layer
+from benchmarks.cpu.cases import LAYOUTS, TINY, FamilyLayer, Function, Layer
 from benchmarks.cpu.limits import PEAK_FLOPS
 from benchmarks.cpu.race import BenchmarkError, Entrant, Track
 
@@ -63,6 +63,12 @@ def time_layer(track: Track, case: Layer) -> Row:
     limit, bound = max((times[len(entrants)], "copy"), (arithmetic, "peak"))
     row = Row(case.name, case.fn, case.layout, case.phase, *times[:2], limit=limit, bound=bound)
     return replace(row, onnxruntime=times[2]) if has_onnx else row
+
+
+def time_family_layer(track: Track, case: FamilyLayer) -> Row:
+    entrants = [Entrant(module, "family_layer", (case,)) for module in (MSOPS, TORCH)]
+    times = track.race(case.name, *entrants, checked=2)
+    return Row(case.name, case.family, case.layout, case.phase, *times[:2])
 
 
 def time_function(track: Track, case: Function) -> Row:

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from benchmarks.cpu.cases import load_families
 from benchmarks.cpu.measure import Check, Row
 
 
@@ -14,12 +15,12 @@ class Target(NamedTuple):
 
     title: str
     family: str
-    phase: str
+    phase: str | None  # None for both.
     mean: float
     worst: float | None = None
 
     def rows(self, rows: Iterable[Row]) -> list[Row]:
-        return [row for row in rows if (row.family, row.phase) == (self.family, self.phase)]
+        return [r for r in rows if r.family == self.family and self.phase in (None, r.phase)]
 
 
 TARGETS = (
@@ -33,6 +34,7 @@ TARGETS = (
     Target("LeNet training step", "lenet", "train", 2),
     Target("Sigmoid, tanh and exp", "elementwise", "forward", 1.0, 1.0),
     Target("Softmax", "softmax", "forward", 1.0, 1.0),
+    *(Target(f"The {family} family", family, None, 1.5, 0.8) for family in load_families()),
 )
 
 _COLUMNS = (

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 import msops as ms
 from benchmarks.cpu import cases
-from benchmarks.cpu.cases import Function, Job, Layer
+from benchmarks.cpu.cases import FamilyLayer, Function, Job, Layer
+from msops.mint.nn import functional
 
 
 def version() -> str:
@@ -42,6 +45,36 @@ def layer(case: Layer, dtype: str = "float32") -> Job:
         return [np.moveaxis(a, -1, 1) if case.layout == "last" else a for a in arrays]
 
     return Job(run, results)
+
+
+def _channels_last(name: str, rank: int) -> Any:
+    """The function for arrays whose last axis holds the channels."""
+    if name == "pad":
+        return lambda x, pad, **kwargs: functional.pad(x, (0, 0, *pad), **kwargs)
+    for function in (getattr(module, name, None) for module in (functional, ms.ops)):
+        if function and "data_format" in inspect.signature(function).parameters:
+            return partial(function, data_format=f"N{'DHW'[5 - rank :]}C")
+    function, to_first = getattr(functional, name), (0, rank - 1, *range(1, rank - 1))
+    to_last = (0, *range(2, rank), 1)
+    return lambda x, **kwargs: function(x.transpose(to_first), **kwargs).transpose(to_last)
+
+
+def family_layer(case: FamilyLayer) -> Job:
+    is_last = case.layout == "last"
+    function = _channels_last(case.fn, len(case.x)) if is_last else getattr(functional, case.fn)
+    call = case.bound(function, ms.Tensor)
+    inputs = [_tensor(array, case.layout) for array in case.inputs()]
+    run = forward = partial(call, *inputs)
+
+    def channels_first(tensor: ms.Tensor) -> np.ndarray:
+        array = tensor.asnumpy()
+        return np.moveaxis(array, -1, 1) if is_last and array.ndim >= 4 else array
+
+    if case.phase == "forward":
+        return Job(run, lambda: [channels_first(forward())])
+    dy = _tensor(cases.normal(channels_first(forward()).shape, 7), case.layout)
+    run = partial(ms.ops.GradOperation(get_all=True, sens_param=True)(call), *inputs, dy)
+    return Job(run, lambda: [channels_first(tensor) for tensor in (forward(), *run())])
 
 
 def function(case: Function) -> Job:

@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 
 from benchmarks.cpu import cases
-from benchmarks.cpu.cases import Function, Job, Layer
+from benchmarks.cpu.cases import FamilyLayer, Function, Job, Layer
 
 torch.set_num_threads(int(os.environ["MSOPS_NUM_THREADS"]))
 
@@ -34,6 +34,20 @@ def layer(case: Layer) -> Job:
     if not is_training:
         return Job(forward, lambda: [forward().numpy()])
     dy = _tensor(case.dy(), case.layout)
+
+    def train() -> Any:
+        return torch.autograd.grad(forward(), inputs, dy)
+
+    return Job(train, lambda: [t.detach().numpy() for t in (forward(), *train())])
+
+
+def family_layer(case: FamilyLayer) -> Job:
+    is_training = case.phase == "train"
+    inputs = [_tensor(array, case.layout).requires_grad_(is_training) for array in case.inputs()]
+    forward = partial(case.bound(getattr(functional, case.fn), torch.from_numpy), *inputs)
+    if not is_training:
+        return Job(forward, lambda: [forward().numpy()])
+    dy = _tensor(cases.normal(forward().shape, 7), case.layout)
 
     def train() -> Any:
         return torch.autograd.grad(forward(), inputs, dy)

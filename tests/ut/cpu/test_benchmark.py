@@ -38,6 +38,19 @@ def test_verdicts_use_the_fastest_peer_and_show_losses():
     assert cells == expected
 
 
+def test_a_family_is_judged_over_both_passes():
+    rows = [Row("a", "resize", "first", "forward", 1, 8), Row("b", "resize", "last", "train", 2, 1)]
+    cells = [cell.strip() for cell in report.verdicts(rows).splitlines()[-1].split("|")[1:-1]]
+    assert cells == ["The resize family", "2.00", "1.5, met", "0.50 (b, last)", "0.8, **missed**"]
+
+
+def test_one_family_can_be_chosen():
+    args = command.parse(["--family", "padding", "--pass", "train"])
+    chosen = {(case.family, case.layout, case.phase) for case in command.chosen_family_layers(args)}
+    assert args.part == ["families"]
+    assert chosen == {("padding", "first", "train"), ("padding", "last", "train")}
+
+
 def test_a_chain_is_held_to_a_share_of_a_copy():
     chains = [
         Row(name, "chain", "first", "forward", msops=seconds, torch=99, limit=2)
