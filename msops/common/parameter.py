@@ -35,6 +35,8 @@ class Parameter(Watched, Tensor):
     # If it joined a Cell that was already in a network: its name without that Cell's path, which
     # is what older checkpoints call it.
     _unplaced_name: str | None = None
+    # A name that it had, and what MindSpore would have called it then.
+    _mindspore_name: tuple[str | None, str] = None, ""
 
     if TYPE_CHECKING:  # Installed by the runtime, which knows how to write safely.
         set_data: Callable[..., Parameter]
@@ -70,7 +72,8 @@ class Parameter(Watched, Tensor):
         return self._data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parameter, (self.asnumpy(), self.name, self.requires_grad)
+        state = {"_mindspore_name": self._mindspore_name}
+        return Parameter, (self.asnumpy(), self.name, self.requires_grad), state
 
     def __repr__(self) -> str:
         return (

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from msops.common.context import GRAPH_MODE, settings
@@ -16,6 +17,7 @@ from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.tree import leaves
 from msops.common.validator import Validator
 from msops.common.watched import Watched
+from msops.nn import mindspore_names
 from msops.runtime.graph.guard import is_same
 from msops.runtime.graph.jit import Compiled, uncompiled
 from msops.runtime.graph.trace import check_change, depend_on, note_creation
@@ -60,6 +62,7 @@ class Cell(Watched):
     # What comes before the paths from this Cell in its Parameters' names. None in an old pickle.
     _path_prefix: str | None = None
     _path_parent: _Parent | None = None
+    _tuple_keys: Mapping[str, str] = MappingProxyType({})  # For `mindspore_names`.
 
     training: bool
     _cells: dict[str, Cell]
@@ -157,14 +160,20 @@ class Cell(Watched):
                 del self._params[key]
         if isinstance(value, Cell):
             self._cells[name] = value
-            if self._auto_prefix or prefix:
+            if self._auto_prefix:
                 self._name_child(name, value, prefix)
+                mindspore_names.rename(value, f"{name}.")
+            elif prefix:
+                with mindspore_names.unchanged(value.get_parameters()):
+                    self._name_child(name, value, prefix)
         for path, parameter in _held(name, value):
             self._params[path] = parameter
+            own_name = mindspore_names.name_of(parameter)
             if parameter.name == DEFAULT_NAME:
                 parameter.name = path
             if prefix and parameter.name != prefix + path:
                 parameter._unplaced_name, parameter.name = parameter.name, prefix + path
+            mindspore_names.note_member(self, path, parameter, own_name)
         if prefix or (self._auto_prefix and isinstance(old, Cell)):
             self._name_shared(name, [*_parameters(old), *(_parameters(value) if prefix else ())])
 
@@ -197,11 +206,13 @@ class Cell(Watched):
         wanted = set(map(id, parameters))
         for first, parameter in root.parameters_and_names() if wanted else ():
             if id(parameter) in wanted and not f"{first}.".startswith(path):
-                parameter.name = root._own_prefix() + first
+                with mindspore_names.unchanged([parameter]):
+                    parameter.name = root._own_prefix() + first
 
     def insert_child_to_cell(self, child_name: str, child_cell: Cell) -> None:
         Validator("insert_child_to_cell").check_value_type("child_cell", child_cell, Cell)
-        setattr(self, child_name, child_cell)
+        with mindspore_names.unchanged(child_cell.get_parameters()):
+            setattr(self, child_name, child_cell)
 
     def insert_param_to_cell(self, param_name: str, param: Parameter) -> None:
         Validator("insert_param_to_cell").check_value_type("param", param, Parameter)
@@ -211,6 +222,7 @@ class Cell(Watched):
         """Names each Parameter by its path from this Cell, after `prefix`, now and from now on."""
         for path, parameter in self.parameters_and_names(expand=recurse):
             parameter.name, parameter._unplaced_name = prefix + path, None
+        mindspore_names.rename(self, prefix, recurse)
         for path, cell in self.cells_and_names() if recurse else [("", self)]:
             vars(cell)["_path_prefix"] = f"{prefix}{path}." if path else prefix
             for child in cell._cells.values() if recurse else ():

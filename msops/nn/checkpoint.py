@@ -1,4 +1,4 @@
-"""Checkpoints: Parameters by name, in a safetensors file."""
+"""Checkpoints: Parameters by name, in a safetensors file or in MindSpore's own format."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ from msops.common.errors import UnsupportedError, warn
 from msops.common.parameter import Parameter
 from msops.common.tensor import as_tensor
 from msops.common.validator import Validator
+from msops.nn import mindspore_file
 from msops.nn.cell import Cell
-from msops.nn.checkpoint_names import match_names
+from msops.nn.checkpoint_names import match_names, named_as_in_mindspore
+from msops.nn.mindspore_file import Entry, Refuse
 from msops.nn.optimizer import missing_update_counts
 from msops.runtime.graph.jit import uncompiled
 from msops.runtime.mutation import overwrite_all
@@ -26,8 +28,8 @@ from msops.runtime.mutation import overwrite_all
 __all__ = ["load_checkpoint", "load_param_into_net", "save_checkpoint"]
 
 FORMAT_VERSION = "1"
-_FORMATS = ("ckpt", "safetensors")  # Only the file's suffix differs.
-_SUFFIXES = tuple(f".{name}" for name in _FORMATS)
+_FORMATS = {"ckpt": ".ckpt", "safetensors": ".safetensors", "mindspore": ".ckpt"}
+_SUFFIXES = (".ckpt", ".safetensors")
 _VERSION_KEY, _CHECKSUM_KEY, _TEXT_PREFIX = "msops_format", "msops_crc32", "text:"
 _DTYPES = {
     "BOOL": dtypes.bool_, "C64": dtypes.complex64, "BF16": dtypes.bfloat16,
@@ -49,18 +51,22 @@ def save_checkpoint(
     crc_check: bool = False,
     format: str = "ckpt",
 ) -> None:
-    """Writes Parameters to a safetensors file. A file of that name is replaced whole or not at all.
+    """Writes Parameters to a file. A file of that name is replaced whole or not at all.
 
     Args:
         save_obj: A Cell, compiled or not, a dict of tensors by name, a list of Parameters, or a
             list of `{"name": ..., "data": ...}`.
-        ckpt_file_name: The file. Unless it ends in ".ckpt" or ".safetensors", a dot and `format`
-            are added.
+        ckpt_file_name: The file. Unless it ends in ".ckpt" or ".safetensors", the format's
+            suffix is added. With `format="mindspore"` it always ends in ".ckpt".
         append_dict: More to save, by name: numbers, tensors and strings.
         choice_func: Says, from its name, whether to save an entry of `save_obj`.
+        crc_check: Adds a checksum to a file in MindSpore's format. The others always have one.
+        format: "ckpt" and "safetensors" both write a safetensors file, and differ in its suffix.
+            "mindspore" writes MindSpore's own `.ckpt`, in which a Cell's Parameters have the
+            names that MindSpore would give them.
 
-    `integrated_save`, `async_save` and `crc_check` have no effect: the file is complete on return,
-    and always has a checksum. Encryption is not supported.
+    `integrated_save` and `async_save` have no effect: the file is complete on return. Encryption
+    is not supported.
 
     Examples:
         >>> import tempfile
@@ -70,37 +76,32 @@ def save_checkpoint(
         ...     print(sorted(ms.load_checkpoint(f"{folder}/net.ckpt")))
         ['bias', 'weight']
     """
-    from safetensors.numpy import save
-
     check = Validator("save_checkpoint")
     path = _path(check, ckpt_file_name)
-    suffix = "." + check.check_choice("format", format, _FORMATS)
+    suffix = _FORMATS[check.check_choice("format", format, tuple(_FORMATS))]
+    for_mindspore, source = format == "mindspore", uncompiled(save_obj)
     if enc_key is not None:
         raise UnsupportedError("encrypted checkpoints")
-    if not path.endswith(_SUFFIXES):
+    if not path.endswith(suffix if for_mindspore else _SUFFIXES):
         path += suffix
-    entries = [
-        e for e in _entries(check, uncompiled(save_obj)) if choice_func is None or choice_func(e[0])
-    ]
+    entries = _entries(check, source)
+    if for_mindspore and isinstance(source, Cell):
+        entries = list(named_as_in_mindspore(check, source))
+    entries = [e for e in entries if choice_func is None or choice_func(e[0])]
     if append_dict is not None:
         entries += check.check_value_type("append_dict", append_dict, dict).items()
 
-    arrays: dict[str, NDArray[Any]] = {}
-    metadata = {_VERSION_KEY: FORMAT_VERSION}
+    values: dict[str, Entry] = {}
     for name, value in entries:
         check.check_value_type("name", name, str)
-        if name in arrays or _TEXT_PREFIX + name in metadata or name == "__metadata__":
+        if name in values or name == "__metadata__":
             check.fail("names", "different from each other and from '__metadata__'", repr(name))
-        if isinstance(value, str):
-            metadata[_TEXT_PREFIX + name] = value
-            continue
-        if isinstance(value, int | float | np.generic):
-            value = np.asarray(value)
-        tensor = as_tensor(value, check.operator, name)
-        dtype = check.check_type_name(name, tensor.dtype, set(_DTYPES.values()))
-        arrays[name] = np.asarray(tensor.asnumpy(), dtype.numpy, order="C")
-    metadata[_CHECKSUM_KEY] = _checksum(arrays)
-    _replace(path, save(arrays, metadata))
+        values[name] = value if isinstance(value, str) else _array(check, name, value)
+    if for_mindspore:
+        with_crc = check.check_bool("crc_check", crc_check)
+        _replace(path, mindspore_file.encode(check, values, with_crc))
+    else:
+        _replace(path, [_encode_safetensors(values)])
 
 
 def load_checkpoint(
@@ -116,7 +117,10 @@ def load_checkpoint(
     remove_redundancy: bool = False,
     format: str = "ckpt",
 ) -> dict[str, Any]:
-    """Reads any safetensors file into a dict of Parameters, and of saved strings, by name.
+    """Reads a checkpoint into a dict of Parameters, and of saved strings, by name.
+
+    It is any safetensors file, or MindSpore's own `.ckpt`: its content tells which. A checksum is
+    checked whenever the file has one.
 
     Args:
         ckpt_file_name: The file, or the name to which `save_checkpoint` added a suffix.
@@ -124,21 +128,21 @@ def load_checkpoint(
         choice_func: Says, from its name, whether to keep an entry.
 
     Raises:
-        ValueError: The file is missing, damaged, of another format or from a newer msops.
+        ValueError: The file is missing, damaged, encrypted, of another format or from a newer
+            msops.
     """
     check = Validator("load_checkpoint")
     path = _path(check, ckpt_file_name)
-    check.check_choice("format", format, _FORMATS)
+    check.check_choice("format", format, tuple(_FORMATS))
     if dec_key is not None:
         raise UnsupportedError("encrypted checkpoints")
     if filter_prefix is not None or specify_prefix is not None:
         raise UnsupportedError("'filter_prefix' or 'specify_prefix' (use 'choice_func')")
-    arrays, metadata = _read(check, _saved_as(path, format))
-    found: dict[str, Any] = {name: Parameter(array, name) for name, array in arrays.items()}
-    for key, text in metadata.items():
-        if key.startswith(_TEXT_PREFIX):
-            found[key.removeprefix(_TEXT_PREFIX)] = text
-    chosen = {name: found[name] for name in sorted(found) if not choice_func or choice_func(name)}
+    chosen = {
+        name: value if isinstance(value, str) else Parameter(value, name)
+        for name, value in sorted(_read(check, _saved_as(path, format)).items())
+        if not choice_func or choice_func(name)
+    }
     if net is not None:
         load_param_into_net(net, chosen, strict_load)
     return chosen
@@ -154,6 +158,7 @@ def load_param_into_net(
 
     A shared Parameter answers to each of its paths. An entry whose name lacks the Cells above its
     layer, as msops 0.1 saved a replaced layer, is loaded where only one Parameter can be meant.
+    So are the names that MindSpore gives to a network built by the same code.
 
     Args:
         net: The Cell to fill.
@@ -213,7 +218,7 @@ def _saved_as(path: str, format: str) -> str:
     """The file that was last saved under this name."""
     if path.endswith(_SUFFIXES):
         return path
-    suffixes = _SUFFIXES if format == "ckpt" else (f".{format}",)  # The default says nothing.
+    suffixes = _SUFFIXES if format == "ckpt" else (_FORMATS[format],)  # The default says nothing.
     files = [path + suffix for suffix in (*suffixes, "") if os.path.isfile(path + suffix)]
     newest = max(files, key=os.path.getmtime, default=path)
     if len(files) > 1:
@@ -235,6 +240,14 @@ def _entries(check: Validator, source: Any) -> list[tuple[str, Any]]:
     check.fail("save_obj", allowed, type(source).__name__, TypeError)
 
 
+def _array(check: Validator, name: str, value: Any) -> NDArray[Any]:
+    if isinstance(value, int | float | np.generic):
+        value = np.asarray(value)
+    tensor = as_tensor(value, check.operator, name)
+    dtype = check.check_type_name(name, tensor.dtype, set(_DTYPES.values()))
+    return np.asarray(tensor.asnumpy(), dtype.numpy, order="C")
+
+
 def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
     crc = 0
     for name, array in sorted(arrays.items()):
@@ -243,14 +256,14 @@ def _checksum(arrays: Mapping[str, NDArray[Any]]) -> str:
     return f"{crc:08x}"
 
 
-def _replace(path: str, content: bytes) -> None:
+def _replace(path: str, pieces: Iterable[bytes]) -> None:
     """Writes beside `path` and renames, so that no reader or crash sees half a file."""
     folder = os.path.dirname(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
     temporary = os.path.join(folder, f".checkpoint-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
-            file.write(content)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, path)
@@ -259,11 +272,7 @@ def _replace(path: str, content: bytes) -> None:
             os.remove(temporary)
 
 
-def _read(check: Validator, path: str) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    import safetensors
-
-    deserialize: Any = safetensors.deserialize  # Its NumPy loader does not know bfloat16.
-
+def _read(check: Validator, path: str) -> dict[str, Entry]:
     def refuse(reason: str) -> ValueError:
         return ValueError(f"For '{check.operator}', the file '{path}' {reason}.")
 
@@ -271,12 +280,31 @@ def _read(check: Validator, path: str) -> tuple[dict[str, NDArray[Any]], dict[st
         raise refuse("does not exist")
     with open(path, "rb") as file:
         content = file.read()
+    if not content:
+        raise refuse("is empty")
+    if cipher := mindspore_file.cipher_of(content):
+        raise refuse(f"is encrypted with {cipher}. Have MindSpore save it with no 'enc_key'")
+    decode = mindspore_file.decode if mindspore_file.is_mindspores(content) else _decode_safetensors
+    return decode(content, refuse)
+
+
+def _encode_safetensors(values: Mapping[str, Entry]) -> bytes:
+    from safetensors.numpy import save
+
+    arrays = {name: value for name, value in values.items() if not isinstance(value, str)}
+    texts = {_TEXT_PREFIX + name: text for name, text in values.items() if isinstance(text, str)}
+    return save(arrays, {_VERSION_KEY: FORMAT_VERSION, **texts, _CHECKSUM_KEY: _checksum(arrays)})
+
+
+def _decode_safetensors(content: bytes, refuse: Refuse) -> dict[str, Entry]:
+    import safetensors
+
+    deserialize: Any = safetensors.deserialize  # Its NumPy loader does not know bfloat16.
     try:
         entries = deserialize(content)
     except safetensors.SafetensorError as error:
         raise refuse(
-            f"is damaged, or not in the safetensors format ({error}). "
-            'MindSpore writes that format when given format="safetensors"'
+            f"is damaged, or not in the safetensors format ({error}) or in MindSpore's"
         ) from None
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     metadata = header.get("__metadata__") or {}
@@ -290,4 +318,7 @@ def _read(check: Validator, path: str) -> tuple[dict[str, NDArray[Any]], dict[st
         arrays[name] = np.frombuffer(entry["data"], dtype).reshape(entry["shape"])
     if _CHECKSUM_KEY in metadata and metadata[_CHECKSUM_KEY] != _checksum(arrays):
         raise refuse("is damaged: its tensors do not match their checksum")
-    return arrays, metadata
+    texts = {
+        k.removeprefix(_TEXT_PREFIX): v for k, v in metadata.items() if k.startswith(_TEXT_PREFIX)
+    }
+    return {**arrays, **texts}

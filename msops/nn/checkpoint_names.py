@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from msops.common.parameter import Parameter
 from msops.common.validator import Validator
+from msops.nn import mindspore_names
 from msops.nn.cell import Cell
 from msops.nn.optimizer import Optimizer
 
 Match = dict[int, str]  # By the id of a Parameter: the name of its entry.
+
+_RENAME = "Call the network's update_parameters_name() before saving and before loading."
 
 
 def match_names(check: Validator, net: Cell, stored: Mapping[str, Any], strict: bool) -> Match:
@@ -28,13 +32,29 @@ def match_names(check: Validator, net: Cell, stored: Mapping[str, Any], strict: 
         return match
     states = _optimizer_states(net)
     weights = [p for p in parameters if id(p) not in states]
-    found = _by_unplaced_names(weights, stored) or _by_other_names(check, net, weights, stored)
+    found = _by_unplaced_names(weights, stored) or _by_best_names(
+        check, net, weights, stored, strict
+    )
     for key, (kind, weight) in states.items():
         if key in match:
             found[key] = match[key]
         elif id(weight) in found and f"{kind}.{found[id(weight)]}" in stored:
             found[key] = f"{kind}.{found[id(weight)]}"
     return found
+
+
+def named_as_in_mindspore(check: Validator, net: Cell) -> list[tuple[str, Parameter]]:
+    """Each Parameter, with the name under which the same network in MindSpore looks for it."""
+    states, named = _optimizer_states(net), dict[str, Parameter]()
+    for parameter in net.get_parameters():
+        kind, weight = states.get(id(parameter), ("", parameter))
+        name = f"{kind}{'.' * bool(kind)}{mindspore_names.name_of(weight)}"
+        if (other := named.setdefault(name, parameter)) is not parameter:
+            raise ValueError(
+                f"For '{check.operator}', MindSpore would call both '{other.name}' and "
+                f"'{parameter.name}' by the name '{name}'. {_RENAME}"
+            )
+    return list(named.items())
 
 
 def _refuse(check: Validator, reason: str) -> NoReturn:
@@ -77,6 +97,44 @@ def _by_unplaced_names(weights: list[Parameter], stored: Mapping[str, Any]) -> M
     match = {id(p): p._unplaced_name or p.name for p in weights}
     is_whole = len(set(match.values()) & stored.keys()) == len(weights)
     return match if is_whole else {}
+
+
+def _by_best_names(
+    check: Validator, net: Cell, weights: list[Parameter], stored: Mapping[str, Any], strict: bool
+) -> Match:
+    theirs = _by_mindspores_names(check, net, weights, stored, strict)
+    if not theirs:
+        return _by_other_names(check, net, weights, stored)
+    if len(theirs) < len(weights):  # msops 0.1 gave some of the same names as MindSpore.
+        with contextlib.suppress(ValueError):
+            if len(ours := _by_other_names(check, net, weights, stored)) == len(weights):
+                return ours
+    return theirs
+
+
+def _by_mindspores_names(
+    check: Validator, net: Cell, weights: list[Parameter], stored: Mapping[str, Any], strict: bool
+) -> Match:
+    """The match if MindSpore saved this network: as it was built, or with its paths as names."""
+    ours = {p.name for p in weights}
+    as_built = {id(p): mindspore_names.name_of(p) for p in weights}
+    by_path = {id(p): path for path, p in mindspore_names.paths(net) if id(p) in as_built}
+    matches = []
+    for names in (as_built, by_path):
+        prefix = "" if strict else _common_prefix(list(names.values()), stored)
+        match = {key: prefix + name for key, name in names.items() if prefix + name in stored}
+        theirs = set(match.values())
+        if theirs - ours and (ours - theirs).isdisjoint(stored):  # Only their names explain it.
+            matches.append(match)
+    match = max(matches, key=len, default={})
+    for name, count in Counter(match.values()).items():
+        if count > 1:
+            rivals = " and ".join(f"'{p.name}'" for p in weights if match.get(id(p)) == name)
+            raise ValueError(
+                f"For '{check.operator}', a name is ambiguous: MindSpore calls {rivals} by the "
+                f"one name '{name}', and saved only one of them. Nothing was loaded. {_RENAME}"
+            )
+    return match
 
 
 def _by_other_names(

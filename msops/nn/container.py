@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from msops.common.errors import UnsupportedError
 from msops.common.validator import Validator
+from msops.nn import mindspore_names
 from msops.nn.cell import Cell
 
 __all__ = ["CellList", "SequentialCell"]
@@ -31,11 +32,13 @@ class _Sequence(Cell):
         old, kept = list(self._cells.items()), 0
         while kept < min(len(old), len(placed)) and _is_same_item(old[kept], placed[kept]):
             kept += 1
-        prefix = self._own_prefix()
+        prefix, mindspores_prefix = self._own_prefix(), mindspore_names.sequence_prefix(self)
         for name, _ in old[kept:]:
             delattr(self, name)
         for name, cell in placed[kept:]:
             setattr(self, name, cell)
+            if self._auto_prefix and mindspores_prefix:
+                mindspore_names.rename(cell, f"{mindspores_prefix}{name}.")
             for parameter in cell.get_parameters() if prefix else ():
                 parameter._unplaced_name = None  # Old checkpoints have these in full too.
 

@@ -60,7 +60,7 @@ def test_every_listed_name_exists(name):
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("pass", "torch mindspore cupy onnxruntime ml_dtypes rich safetensors subprocess"),
+        ("pass", "torch mindspore cupy onnxruntime ml_dtypes rich safetensors subprocess google"),
         ("ms.grad(ms.ops.MaxPool(2))(ms.ops.ones((1, 1, 4, 4)))", "torch cupy ml_dtypes"),
         ("ms.grad(ms.nn.Conv2d(1, 2, 3))(ms.ops.ones((1, 1, 4, 4)))", "torch cupy ml_dtypes"),
     ],

@@ -68,7 +68,8 @@ def test_names_saved_from_inside_a_wrapper_are_found():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda data: b"", "not in the safetensors format"),
+        (lambda data: b"", "is empty"),
+        (lambda data: b"PK" + data, "not in the safetensors format"),
         (lambda data: data[:-1], "is damaged"),
         (lambda data: data[:20] + b"\xff" + data[21:], "is damaged"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
