@@ -36,6 +36,7 @@ from msops.common.errors import (
     TraceError,
     UnsupportedError,
 )
+from msops.common.inert import COMPATIBLE, LAX, STRICT, JitConfig, mutable, set_deterministic
 from msops.common.initializer import get_seed, set_seed
 from msops.common.modules import import_on_first_use as _import_on_first_use
 from msops.common.parameter import Parameter, ParameterTuple
@@ -44,6 +45,7 @@ from msops.common.tensor import Tensor, tensor
 from msops.common.traits import register_traits
 from msops.common.validator import Validator
 from msops.grad.composite import register_composite
+from msops.grad.custom import bprop_getters as _bprop_getters
 from msops.grad.registry import (
     register_batching,
     register_bprop,
@@ -51,7 +53,7 @@ from msops.grad.registry import (
     register_no_gradient,
 )
 from msops.grad.transforms import GradOperation as _GradOperation
-from msops.grad.transforms import grad, value_and_grad
+from msops.grad.transforms import grad, value_and_grad, vjp
 from msops.grad.vmap import vmap
 from msops.infer.elementwise.record import register_elementwise
 from msops.infer.registry import register_infer_shape, register_infer_type, register_value_dependent
@@ -69,14 +71,18 @@ from msops.runtime.graph.jit import jit
 __version__ = "0.1.0"
 
 __all__ = [
+    "COMPATIBLE",
     "FLOATS",
     "GRAPH_MODE",
     "INTEGERS",
+    "LAX",
     "PYNATIVE_MODE",
+    "STRICT",
     "UNKNOWN",
     "BackendError",
     "CompileError",
     "DType",
+    "JitConfig",
     "KernelMod",
     "MsopsWarning",
     "OpSpec",
@@ -110,6 +116,7 @@ __all__ = [
     "jit",
     "load_checkpoint",
     "load_param_into_net",
+    "mutable",
     "nn",
     "ops",
     "prepare",
@@ -127,6 +134,7 @@ __all__ = [
     "register_value_dependent",
     "save_checkpoint",
     "set_context",
+    "set_deterministic",
     "set_device",
     "set_seed",
     "single",
@@ -139,9 +147,11 @@ __all__ = [
     "use_cores",
     "use_winograd",
     "value_and_grad",
+    "vjp",
     "vmap",
 ]
 
 vars(ops).update(GradOperation=_GradOperation, grad=grad, value_and_grad=value_and_grad, vmap=vmap)
+vars(ops).update(bprop_getters=_bprop_getters, vjp=vjp)
 _aliases.install()
 _import_on_first_use(__name__, "mint", "numpy")

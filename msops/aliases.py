@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from msops.common.dtype import bool_
+from msops import _checkparam
+from msops.common import dtype, inert
 from msops.common.errors import UnsupportedError
 from msops.common.tensor import Tensor
 from msops.nn.cell import Cell
@@ -17,7 +19,8 @@ from msops.runtime.executor import synchronize
 # Each msops module, with the MindSpore paths that show its names. Parents come first.
 _PATHS = {
     "msops": (
-        "common", "common.api", "context", "runtime", "train", "train.serialization",
+        "common", "common.api", "common.jit_config", "common.mutable", "context", "runtime",
+        "train", "train.serialization",
     ),
     "msops.ops": (
         "ops.auto_generate", "ops.auto_generate.gen_ops_def", "ops.auto_generate.gen_ops_prim",
@@ -26,7 +29,10 @@ _PATHS = {
         "ops.function.nn_func", "ops.function.spectral_func", "ops.operations",
         "ops.operations._grad_ops", "ops.operations._inner_ops", "ops.operations.array_ops",
         "ops.operations.math_ops", "ops.operations.nn_ops", "ops.operations.other_ops",
-        "ops.operations.spectral_ops",
+        "ops.operations.spectral_ops", "ops.operations.custom_ops", "ops.operations.image_ops",
+        "ops.operations.random_ops", "ops.primitive", "ops._grad", "ops._grad.grad_base",
+        "ops._grad_experimental", "ops._grad_experimental.grad_base",
+        "ops.composite.multitype_ops", "ops.composite.multitype_ops.zeros_like_impl",
         # The paths under which earlier releases pickled their Primitives.
         "ops.arithmetic", "ops.comparison", "ops.convolution", "ops.convolution_functions",
         "ops.convolution_grad", "ops.elementwise", "ops.joining", "ops.layout", "ops.pooling",
@@ -45,10 +51,9 @@ _PATHS = {
 # Users subclass these two, so a catch-all would blame msops for their own missing attributes.
 _METHODS_LACKED = {
     Cell: (
-        "add_flags", "add_flags_recursive", "compile_and_run", "init_parameters_data",
-        "load_state_dict", "recompute", "register_backward_hook", "register_backward_pre_hook",
-        "register_buffer", "register_forward_hook", "register_forward_pre_hook", "set_jit_config",
-        "shard", "state_dict",
+        "add_flags", "add_flags_recursive", "compile_and_run", "recompute",
+        "register_backward_hook", "register_backward_pre_hook", "register_buffer",
+        "register_forward_hook", "register_forward_pre_hook", "shard",
     ),
     Primitive: ("del_prim_attr", "recompute", "set_prim_instance_name", "shard"),
 }  # fmt: skip
@@ -91,15 +96,42 @@ class _LastFinder:
             raise ModuleNotFoundError(UnsupportedError(f"'{name}'"))
 
 
+def _module_at(path: str) -> ModuleType:
+    """The module of this name, made along with its parents if there is none."""
+    if path not in sys.modules:
+        parent, _, name = path.rpartition(".")
+        alias = sys.modules[path] = ModuleType(path)
+        vars(alias).update(__path__=[], __getattr__=_lookup(path, None))
+        vars(_module_at(parent)).setdefault(name, alias)
+    return sys.modules[path]
+
+
+def _gpu_count() -> int:
+    from msops.kernels.gpu.backend import gpu_available
+
+    return int(sys.modules["cupy"].cuda.runtime.getDeviceCount()) if gpu_available() else 0
+
+
+def _install_device_context() -> None:
+    for path, names in inert.TUNERS.items():
+        vars(_module_at(f"msops.{path}")).update({name: inert.tuner(name) for name in names})
+    for device, count in {"cpu": lambda: 1, "gpu": _gpu_count, "ascend": lambda: 0}.items():
+        for path in (f"msops.device_context.{device}", f"msops.device_context.{device}.device"):
+            vars(_module_at(path)).update(
+                device_count=count, is_available=functools.partial(_is_any, count)
+            )
+
+
+def _is_any(count: Callable[[], int]) -> bool:
+    return count() > 0
+
+
 def install() -> None:
     for source_name, paths in _PATHS.items():
         source = sys.modules[source_name]
         for path in (f"msops.{path}" for path in paths):
             if path not in sys.modules:
-                parent, _, name = path.rpartition(".")
-                alias = sys.modules[path] = ModuleType(path)
-                vars(alias).update(__path__=[], __all__=vars(source).get("__all__", []))
-                vars(sys.modules[parent]).setdefault(name, alias)
+                vars(_module_at(path))["__all__"] = vars(source).get("__all__", [])
             vars(sys.modules[path])["__getattr__"] = _lookup(path, source)
     sys.modules["msops.dtype"] = sys.modules["msops.common.dtype"]
     for path in (
@@ -108,10 +140,15 @@ def install() -> None:
         "msops.nn",
         "msops.common.dtype",
         "msops.common.initializer",
+        "msops._checkparam",
     ):
         vars(sys.modules[path])["__getattr__"] = _lookup(path, None)
     for path in ("msops", "msops.common.dtype"):  # Kept out of `import *`, as it is a built-in's.
-        vars(sys.modules[path])["bool"] = bool_
+        vars(sys.modules[path])["bool"] = dtype.bool_
+    for name in dtype.__all__:
+        vars(sys.modules["msops"]).setdefault(name, getattr(dtype, name))
+    vars(_checkparam).update(Validator=_checkparam, Rel=_checkparam)  # As MindSpore 1 had them.
+    _install_device_context()
     vars(sys.modules["msops"])["from_numpy"] = Tensor.from_numpy
     for kind, names in _METHODS_LACKED.items():
         for name in names:

@@ -15,9 +15,11 @@ PYNATIVE_MODE = 1
 
 # MindSpore options that tune its own compiler or diagnostics and cannot change a result.
 _WITHOUT_EFFECT = frozenset({
-    "deterministic", "enable_graph_kernel", "jit_config", "jit_level", "jit_syntax_level",
-    "max_call_depth", "max_device_memory", "pynative_synchronize", "save_graphs",
-    "save_graphs_path",
+    "ascend_config", "check_bprop", "compile_cache_path", "debug_level", "deterministic",
+    "enable_compile_cache", "enable_graph_kernel", "gpu_config", "graph_kernel_flags",
+    "inter_op_parallel_num", "jit_config", "jit_level", "jit_syntax_level", "max_call_depth",
+    "max_device_memory", "mempool_block_size", "pynative_synchronize", "runtime_num_threads",
+    "save_graphs", "save_graphs_path",
 })  # fmt: skip
 
 

@@ -4,14 +4,60 @@ from __future__ import annotations
 
 import functools
 import importlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 __all__ = [
-    "DType", "bfloat16", "bool_", "complex64", "complex128", "double", "dtype_to_nptype",
-    "float16", "float32", "float64", "half", "int8", "int16", "int32", "int64",
-    "pytype_to_dtype", "single", "uint8", "uint16", "uint32", "uint64",
+    "Bool",
+    "DType",
+    "Float",
+    "Int",
+    "TensorType",
+    "Type",
+    "all_types",
+    "bfloat16",
+    "bool_",
+    "byte",
+    "cdouble",
+    "cfloat",
+    "complex64",
+    "complex128",
+    "complex_type",
+    "double",
+    "dtype_to_nptype",
+    "float16",
+    "float32",
+    "float64",
+    "float_",
+    "float_type",
+    "half",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "int_",
+    "int_type",
+    "intc",
+    "intp",
+    "long",
+    "number",
+    "number_type",
+    "pytype_to_dtype",
+    "short",
+    "single",
+    "tensor_type",
+    "ubyte",
+    "uint",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "uint_type",
+    "uintc",
+    "uintp",
+    "ushort",
 ]  # fmt: skip
 
 _BY_NAME: dict[str, DType] = {}
@@ -31,6 +77,10 @@ class DType:
             # It teaches NumPy the name. That can take a second, so it waits until it is needed.
             importlib.import_module("ml_dtypes")
         return np.dtype(self.name)
+
+    def element_type(self) -> DType:
+        """Itself. MindSpore's rules of inference get a tensor's type, and ask it for this."""
+        return self
 
     def __str__(self) -> str:
         return self._label
@@ -65,6 +115,50 @@ INTEGERS = INDICES | {int8, int16, uint8, uint16, uint32, uint64}
 COMPLEXES = frozenset({complex64, complex128})
 REALS = FLOATS | INTEGERS
 ALL_DTYPES = REALS | COMPLEXES | {bool_}
+
+# MindSpore's other names for them.
+byte, short, intc, intp, long = int8, int16, int32, int64, int64
+ubyte, ushort, uintc, uintp = uint8, uint16, uint32, uint64
+cfloat, cdouble = complex64, complex128
+int_type, uint_type = (int8, int16, int32, int64), (uint8, uint16, uint32, uint64)
+float_type, complex_type = (float16, float32, float64, bfloat16), (complex64, complex128)
+number_type = (*int_type, *uint_type, *float_type, *complex_type)
+all_types = (bool_, *number_type)
+
+
+class AbstractType:
+    """A family of dtypes, such as `Int`: `isinstance(int8, Int)` holds, and `Int(8)` is int8."""
+
+    def __init__(self, label: str, members: Iterable[DType]) -> None:
+        self._label, self.members = label, frozenset(members)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, DType) and instance in self.members
+
+    def __call__(self, bits: int | None = None) -> DType | AbstractType:
+        fitting = [dtype for dtype in self.members if bits in (None, dtype.itemsize * 8)]
+        if bits is not None and len(fitting) != 1:
+            raise ValueError(
+                f"For '{self}', the 'bits' must name one of its dtypes, but got {bits}."
+            )
+        return fitting[0] if len(fitting) == 1 else self
+
+    def __repr__(self) -> str:
+        return self._label
+
+
+Type = DType
+Bool = AbstractType("Bool", {bool_})
+Int = int_ = AbstractType("Int", int_type)
+uint = AbstractType("UInt", uint_type)
+Float = float_ = AbstractType("Float", FLOATS - {bfloat16})
+number = AbstractType("Number", ALL_DTYPES)
+tensor_type = AbstractType("Tensor", ALL_DTYPES)
+
+
+def TensorType(element_type: DType) -> DType:
+    """The type of a tensor of this dtype, which in msops is the dtype itself."""
+    return element_type
 
 
 def as_dtype(value: Any) -> DType:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from msops.common.dtype import float32
 from msops.common.errors import UnsupportedError
+from msops.common.parameter import Parameter
 from msops.common.spec import Shape
 from msops.common.streams import restart_streams
 from msops.common.tensor import Tensor
@@ -257,3 +258,6 @@ def initializer(init: Any, shape: Any = None, dtype: Any = float32) -> Tensor:
         allowed = "an Initializer, its name, a number or a Tensor"
         check.fail("init", allowed, type(init).__name__, TypeError)
     return Tensor(dtype=dtype, shape=sizes, init=init)
+
+
+Parameter._initializer = staticmethod(initializer)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from msops.common.errors import TraceError
+from msops.common.registry import on_override
 from msops.common.spec import Array
-from msops.common.stack import is_tracing
-from msops.common.tensor import Tensor
+from msops.common.stack import is_tracing, top_interpreter
+from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.validator import Validator
 from msops.common.watched import Watched
 
@@ -25,6 +26,8 @@ class Parameter(Watched, Tensor):
         name: Its name in checkpoints. A Cell names it after the attribute that holds it.
         requires_grad: Whether `trainable_params` lists it. If not, its gradient as a weight is 0.
 
+    The other arguments are for MindSpore's parallel training and storage, and have no effect.
+
     Examples:
         >>> import msops as ms
         >>> ms.Parameter(ms.Tensor([1.0, 2.0]), name="w")
@@ -39,15 +42,28 @@ class Parameter(Watched, Tensor):
     _mindspore_name: tuple[str | None, str] = None, ""
 
     if TYPE_CHECKING:  # Installed by the runtime, which knows how to write safely.
-        set_data: Callable[..., Parameter]
+        _write: Callable[..., Parameter]
         value: Callable[[], Tensor]
+        _initializer: Callable[..., Tensor]  # Installed by its module, which imports this one.
 
     def __init__(
-        self, default_input: Any, name: str | None = None, requires_grad: bool = True
+        self,
+        default_input: Any,
+        name: str | None = None,
+        requires_grad: bool = True,
+        layerwise_parallel: bool = False,
+        parallel_optimizer: bool = True,
+        storage_format: str = "",
+        device: str | None = None,
     ) -> None:
         check = Validator("Parameter")
         if default_input is None:
             check.fail("default_input", "a Tensor, an array, a number or a list", None, TypeError)
+        check.check_bool("layerwise_parallel", layerwise_parallel)
+        check.check_bool("parallel_optimizer", parallel_optimizer)
+        check.check_value_type("storage_format", storage_format, str)
+        if device is not None:
+            check.check_choice("device", device, ("CPU", "Remote"))
         if isinstance(default_input, Tensor):
             default_input = default_input._array()
         super().__init__(default_input)
@@ -58,11 +74,33 @@ class Parameter(Watched, Tensor):
     def data(self) -> Parameter:
         return self
 
-    def clone(self, init: str = "same") -> Parameter:
-        """A Parameter like this one, holding the "same" values, "zeros" or "ones"."""
-        Validator("clone").check_choice("init", init, ("same", "zeros", "ones"))
+    def set_data(self, data: Any, slice_shape: bool = False) -> Parameter:
+        """Copies `data` into the Parameter, converted to its dtype. A number fills it.
+
+        Args:
+            data: A Tensor or an array of the Parameter's shape, or a number.
+            slice_shape: Allows another shape. Compiled functions are then traced again.
+        """
+        check = Validator("set_data")
+        may_differ = check.check_bool("slice_shape", slice_shape) and is_tensor_like(data)
+        if not may_differ or tuple(data.shape) == self.shape:
+            return self._write(data)
+        if is_tracing():
+            raise TraceError(f"the new shape of the Parameter '{self.name}'")
+        if top_interpreter.get() is not None:
+            check.fail("data", f"of shape {self.shape} under a transformation", data.shape)
+        resized = Parameter(Tensor(data, self.dtype))._data
+        for forget in on_override:  # Graphs have planned for the old shape.
+            forget()
+        self._data = resized
+        return self
+
+    def clone(self, init: Any = "same") -> Parameter:
+        """A Parameter like this one, with the "same" values or those that `initializer` makes."""
         result = Parameter(self, self.name, self.requires_grad)
-        if init != "same":
+        if not isinstance(init, str) or init not in ("same", "zeros", "ones"):
+            result._data = Parameter(self._initializer(init, self.shape, self.dtype))._data
+        elif init != "same":
             result._data.fill(init == "ones")
         return result
 
@@ -100,7 +138,7 @@ class ParameterTuple(tuple[Parameter, ...]):
             cls, [check.check_value_type("iterable", p, Parameter) for p in iterable]
         )
 
-    def clone(self, prefix: str, init: str = "same") -> ParameterTuple:
+    def clone(self, prefix: str, init: Any = "same") -> ParameterTuple:
         """Clones each Parameter, with `prefix` and a dot before its name."""
         clones = ParameterTuple(parameter.clone(init) for parameter in self)
         for clone in clones:

@@ -1,8 +1,11 @@
-"""`grad`, `value_and_grad` and `GradOperation`: three spellings of one reverse pass."""
+"""`grad`, `value_and_grad`, `GradOperation` and `vjp`: four spellings of one reverse pass."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -140,10 +143,17 @@ def _weights(check: Validator, weights: Any) -> tuple[Parameter, ...]:
 
 
 def _value_and_gradient(
-    check: Validator, fn: Any, grad_position: Any, weights: Any, has_aux: bool, return_ids: bool
+    check: Validator,
+    fn: Any,
+    grad_position: Any,
+    weights: Any,
+    has_aux: bool,
+    return_ids: bool,
+    sens_param: bool,
 ) -> Callable[..., tuple[Any, Any]]:
     _check_function(check, fn)
     check.check_bool("has_aux", has_aux)
+    check.check_bool("sens_param", sens_param)
     if check.check_bool("return_ids", return_ids):
         raise UnsupportedError(f"return_ids=True in '{check.operator}'")
     if grad_position is None and weights is None:
@@ -154,7 +164,16 @@ def _value_and_gradient(
         positions = tuple(check.check_int("grad_position", p, 0) for p in listed)
     if weights is not None and not isinstance(weights, Parameter):
         weights = _weights(check, weights)
-    return functools.partial(_run, check, fn, positions, weights, has_aux)
+    return functools.partial(_run, check, fn, positions, weights, has_aux, sens_param)
+
+
+def _take_sens(check: Validator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The other positional arguments, and the seed: `sens=`, or else the last of them."""
+    if "sens" in kwargs:
+        return args, kwargs.pop("sens")
+    if not args:
+        check.fail("sens", "the last argument", "no arguments", TypeError)
+    return args[:-1], args[-1]
 
 
 def _run(
@@ -163,15 +182,19 @@ def _run(
     positions: tuple[int, ...] | None,
     weights: Parameter | tuple[Parameter, ...] | None,
     has_aux: bool,
+    sens_param: bool,
     /,
     *args: Any,
     **kwargs: Any,
 ) -> tuple[Any, Any]:
+    args, sens = _take_sens(check, args, kwargs) if sens_param else (args, _ONES)
     if positions and max(positions) >= len(args):
         allowed = f"below the number of positional arguments, {len(args)}"
         check.fail("grad_position", allowed, positions[0] if len(positions) == 1 else positions)
     parameters = (weights,) if isinstance(weights, Parameter) else weights or ()
-    result = _reverse_pass(check, fn, args, kwargs, positions or (), parameters, has_aux=has_aux)
+    result = _reverse_pass(
+        check, fn, args, kwargs, positions or (), parameters, has_aux=has_aux, sens=sens
+    )
     of_inputs: Any = result.input_gradients
     of_weights: Any = result.weight_gradients
     of_inputs = of_inputs[0] if positions and len(positions) == 1 else of_inputs
@@ -192,6 +215,7 @@ def value_and_grad(
     weights: Any = None,
     has_aux: bool = False,
     return_ids: bool = False,
+    sens_param: bool = False,
 ) -> Callable[..., Any]:
     """Makes a function that returns `fn`'s output and its gradient. The arguments are `grad`'s.
 
@@ -202,7 +226,9 @@ def value_and_grad(
         9.0 6.0
     """
     check = Validator("value_and_grad")
-    return follows_mode(_value_and_gradient(check, fn, grad_position, weights, has_aux, return_ids))
+    return follows_mode(
+        _value_and_gradient(check, fn, grad_position, weights, has_aux, return_ids, sens_param)
+    )
 
 
 def grad(
@@ -211,6 +237,7 @@ def grad(
     weights: Any = None,
     has_aux: bool = False,
     return_ids: bool = False,
+    sens_param: bool = False,
 ) -> Callable[..., Any]:
     """Makes a function that returns the gradient of the sum of `fn`'s outputs.
 
@@ -221,13 +248,17 @@ def grad(
             result is the pair (input gradients, weight gradients).
         has_aux: Differentiate only the first output, and return (gradient, other outputs).
         return_ids: Must be False.
+        sens_param: The gradient function takes the output's gradient as its last argument, or as
+            `sens=`. Otherwise that is all ones.
 
     Examples:
         >>> import msops as ms
         >>> print(ms.grad(lambda x: x * x)(ms.Tensor([1.0, 2.0])))
         [2. 4.]
     """
-    run = _value_and_gradient(Validator("grad"), fn, grad_position, weights, has_aux, return_ids)
+    run = _value_and_gradient(
+        Validator("grad"), fn, grad_position, weights, has_aux, return_ids, sens_param
+    )
     return follows_mode(functools.partial(_without_value, run, has_aux))
 
 
@@ -277,13 +308,8 @@ class GradOperation:
         return last[2]
 
     def _gradients(self, fn: Callable[..., Any], weights: Any, /, *args: Any, **kwargs: Any) -> Any:
-        check, sens = Validator("GradOperation"), _ONES
-        if self.sens_param and "sens" in kwargs:
-            sens = kwargs.pop("sens")
-        elif self.sens_param:
-            if not args:
-                check.fail("sens", "the last argument", "no arguments", TypeError)
-            args, sens = args[:-1], args[-1]
+        check = Validator("GradOperation")
+        args, sens = _take_sens(check, args, kwargs) if self.sens_param else (args, _ONES)
         positions = [i for i, arg in enumerate(args) if _holds_only_tensors(arg)]
         if not self.get_all:
             positions = [] if self.get_by_list else positions[:1]
@@ -300,3 +326,65 @@ class GradOperation:
 def _holds_only_tensors(argument: Any) -> bool:
     items = list(leaves(argument))
     return bool(items) and all(map(is_tensor_like, items))
+
+
+class _PullBack:
+    """Runs `fn` under a tape, which it keeps for as long as it can be called."""
+
+    def __init__(
+        self, fn: Callable[..., Any], inputs: Sequence[Any], weights: Any, has_aux: bool
+    ) -> None:
+        check = self._check = Validator("vjp")
+        self._weights = (
+            weights if isinstance(weights, Parameter | None) else _weights(check, weights)
+        )
+        tape = self._tape = Tape(_weights(check, self._weights))
+        for thing in (fn, *_weights(check, self._weights)):
+            depend_on(thing)
+        lifetime = contextlib.ExitStack()
+        weakref.finalize(self, lifetime.close)
+        lifetime.callback(tape.release)
+        lifetime.enter_context(preserving(tape.saved))
+        self._sources = map_leaves(lambda x: tape.track(as_tensor(x, "vjp", "inputs")), inputs)
+        output = tape.run(lambda: present_all(fn(*map_leaves(wrap, self._sources))))
+        if has_aux and not (isinstance(output, tuple | list) and len(output) > 1):
+            check.fail("fn", "a function of several outputs when 'has_aux' is True", "one")
+        self._followed = output[0] if has_aux else output
+        self.output = map_leaves(_on_tensors(tape.untracked), output)
+
+    def __call__(self, *cotangents: Any) -> Any:
+        tape = copy.copy(self._tape)  # `backward` uses up what it is given.
+        tape._entries, tape._gradients = list(tape._entries), {}
+        tape.backward(_seeds(self._check, self._tape, self._followed, cotangents))
+        gradients = map_leaves(tape.gradient, self._sources)
+        if self._weights is not None:
+            gradients = gradients, map_leaves(tape.weight_gradient, self._weights)
+        return _with_own_memory(gradients, list(leaves(cotangents)))
+
+
+def vjp(fn: Callable[..., Any], *inputs: Any, weights: Any = None, has_aux: bool = False) -> Any:
+    """Runs `fn` once, and returns its output and a function that pulls gradients back through it.
+
+    That function takes one gradient for each output, and may be called any number of times. It
+    returns a tuple with the gradient for each input.
+
+    Args:
+        fn: A function, a Cell or a Primitive.
+        inputs: Its arguments, all tensors.
+        weights: A Parameter or several, to differentiate too. The function then returns the pair
+            (input gradients, weight gradients).
+        has_aux: Differentiate only the first output. The others are a third result.
+
+    Examples:
+        >>> import msops as ms
+        >>> y, pull_back = ms.vjp(lambda x: x * x, ms.Tensor([1.0, 2.0]))
+        >>> print(y, *pull_back(ms.Tensor([1.0, 10.0])))
+        [1. 4.] [ 2. 40.]
+    """
+    check = Validator("vjp")
+    _check_function(check, fn)
+    pull_back = _PullBack(fn, inputs, weights, check.check_bool("has_aux", has_aux))
+    if not has_aux:
+        return pull_back.output, pull_back
+    output, *others = pull_back.output
+    return output, pull_back, others[0] if len(others) == 1 else tuple(others)

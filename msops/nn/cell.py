@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 from msops.common.context import GRAPH_MODE, settings
 from msops.common.errors import UnsupportedError
+from msops.common.inert import JitConfig
 from msops.common.interpreter import current
 from msops.common.parameter import DEFAULT_NAME, Parameter, ParameterTuple
 from msops.common.spec import TensorSpec
@@ -17,7 +20,8 @@ from msops.common.tensor import Tensor, is_tensor_like
 from msops.common.tree import leaves
 from msops.common.validator import Validator
 from msops.common.watched import Watched
-from msops.nn import mindspore_names
+from msops.grad.custom import call_with_bprop, is_differentiating
+from msops.nn import mindspore_names, state
 from msops.runtime.graph.guard import is_same
 from msops.runtime.graph.jit import Compiled, uncompiled
 from msops.runtime.graph.trace import check_change, depend_on, note_creation
@@ -40,6 +44,9 @@ class Cell(Watched):
 
     In graph mode a call compiles `construct` once for each input signature, and again if
     something that it read has changed since.
+
+    A method `bprop(self, *inputs, out, dout)` takes the place of `construct`'s gradient. It returns
+    a tuple with one gradient for each input, or the pair of that and a dict of them by Parameter.
 
     Args:
         auto_prefix: Name the Parameters of a child Cell after the attribute that holds it.
@@ -73,8 +80,6 @@ class Cell(Watched):
     _keyword_signature: dict[str, Any]
 
     def __init__(self, auto_prefix: bool = True, flags: Any = None) -> None:
-        if hasattr(type(self), "bprop"):
-            raise UnsupportedError(f"'Cell.bprop', which '{type(self).__name__}' defines")
         note_creation(self)
         vars(self).update(
             training=False,
@@ -93,9 +98,24 @@ class Cell(Watched):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current.get() is not None:
             depend_on(self)
+            if hasattr(type(self), "bprop") and is_differentiating():
+                return self._call_with_bprop(args, kwargs)
         elif settings.mode == GRAPH_MODE:
             return self._compiled()(*args, **kwargs)
         return self.construct(*args, **kwargs)
+
+    def _call_with_bprop(self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        bound = inspect.signature(self.construct).bind(*args, **kwargs)
+        bound.apply_defaults()
+        weights = [*self.trainable_params(), *(getattr(self, "internal_params", None) or ())]
+        weights = list({id(weight): weight for weight in weights}.values())
+        return call_with_bprop(
+            type(self).__name__, self.construct, self.bprop, weights, bound.args, bound.kwargs
+        )
+
+    @functools.cached_property  # So that a subclass may still set an attribute of this name.
+    def cls_name(self) -> str:
+        return type(self).__name__
 
     def _compiled(self) -> Compiled:
         construct = self.construct
@@ -264,6 +284,39 @@ class Cell(Watched):
 
     def parameters_dict(self, recurse: bool = True) -> dict[str, Parameter]:
         return {parameter.name: parameter for parameter in self.get_parameters(recurse)}
+
+    def state_dict(
+        self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Parameter]:
+        """The Parameters themselves, by path. One that is shared is there under each path."""
+        check = Validator("state_dict")
+        check.check_value_type("prefix", prefix, str)
+        check.check_bool("keep_vars", keep_vars)
+        entries: dict[str, Parameter] = OrderedDict() if destination is None else destination
+        check.check_value_type("destination", entries, dict)
+        entries.update((prefix + path, p) for path, _, p in state.every_path(self))
+        return entries
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> state.IncompatibleKeys:
+        """Copies tensors into the Parameters at their paths: all of them, or none.
+
+        Returns:
+            The lists `missing_keys` and `unexpected_keys`.
+
+        Raises:
+            RuntimeError: A shape does not fit, or `strict` is set and a list is not empty.
+        """
+        return state.load(self, state_dict, strict)
+
+    def init_parameters_data(self, auto_parallel_mode: bool = False) -> dict[Parameter, Parameter]:
+        """Accepted for MindSpore code. Parameters hold their values from the start."""
+        return {parameter: parameter for parameter in self.get_parameters()}
+
+    def set_jit_config(self, jit_config: JitConfig) -> None:
+        """Accepted for MindSpore code. It has no effect."""
+        Validator("set_jit_config").check_value_type("jit_config", jit_config, JitConfig)
 
     def trainable_params(self, recurse: bool = True) -> list[Parameter]:
         return [p for p in self.get_parameters(recurse) if p.requires_grad]

@@ -254,3 +254,5 @@ from msops.ops.shorthand import *
 __all__ += _public_names("msops.ops.shorthand")
 from msops.ops.statistics import *
 __all__ += _public_names("msops.ops.statistics")
+from msops.ops.custom import *
+__all__ += [*_public_names("msops.ops.custom"), "bprop_getters", "vjp"]  # noqa: F405

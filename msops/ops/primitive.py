@@ -40,7 +40,8 @@ class Primitive:
     """
 
     _spec: OpSpec | None = None  # Set once the attributes are frozen.
-    _graph_reads = ("_spec",)  # `add_prim_attr` replaces it, and graphs are then traced again.
+    # `add_prim_attr` replaces it, and graphs are then traced again.
+    _graph_reads: tuple[str, ...] = ("_spec",)
     _input_names: Sequence[str] = ()
     _arguments: tuple[Sequence[Any], Mapping[str, Any]] = (), {}  # For the checker's reports.
 
@@ -83,6 +84,9 @@ class Primitive:
     def set_device(self, device_target: str) -> Primitive:
         """Accepted for MindSpore code. The context and the inputs choose the device."""
         return self
+
+    def get_attr_dict(self) -> dict[str, Any]:
+        return dict(self.attrs)
 
     def _refuse_change(self, name: str) -> None:
         if self._spec is not None and not name.startswith("_") and name in vars(self):

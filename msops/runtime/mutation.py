@@ -193,5 +193,5 @@ def _value(self: Parameter) -> Tensor:
     return wrap(self._data.copy()) if current.get() is None else Tensor(self)
 
 
-Parameter.set_data = _set_data
+Parameter._write = _set_data
 Parameter.value = _value  # type: ignore[assignment]

@@ -75,6 +75,7 @@ def primitives() -> dict[str, type[Primitive]]:
 
     kinds = [kind for kind in below(Primitive) if not issubclass(kind, StandIn)]
     found = {kind.__name__: kind for kind in kinds if kind.__name__[0] != "_"}
+    found = {name: kind for name, kind in found.items() if kind.__module__ != "msops.ops.custom"}
     return {
         name: kind
         for name, kind in sorted(found.items())

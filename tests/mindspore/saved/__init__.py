@@ -26,7 +26,9 @@ def tensors(library):
 def described(entries):
     """What a dict of tensors, numbers and strings holds, in a form that suits both libraries."""
     return {
-        name: x if isinstance(x, str) else (str(x.dtype), x.shape, x.asnumpy().tolist())
+        name: x
+        if isinstance(x, str)
+        else (str(x.dtype), x.shape, x.asnumpy().astype(float).tolist())
         for name, x in entries.items()
     }
 
