@@ -17,7 +17,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from msops.common.dtype import DType
+from msops.common.dtype import DType, accumulator, float64
 from msops.common.registry import newcomers
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
 from msops.common.traits import register_traits
@@ -50,6 +50,11 @@ class BorderAxis(NamedTuple):
     body: Segment
     tail: Segment
 
+    @staticmethod
+    def whole(size: int) -> BorderAxis:
+        """An axis with no border."""
+        return border_axis("circular", size, 0, 0)
+
     @property
     def segments(self) -> tuple[Segment, ...]:
         return self.head, self.body, self.tail
@@ -76,12 +81,19 @@ class Border(NamedTuple):
     axes: tuple[BorderAxis, ...]
     inner: int
 
-    @property
-    def has_long_sums(self) -> bool:
+    def sum_type(self, dtype: DType) -> DType:
+        """The type in which a gradient of `dtype` is summed."""
+
         def most_terms(axis: BorderAxis) -> int:
             return sum(min(s.end - s.begin, 1 if s.slope else axis.output) for s in axis.segments)
 
-        return math.prod(map(most_terms, self.axes)) > _SHORT_SUM
+        is_short = math.prod(map(most_terms, self.axes)) <= _SHORT_SUM
+        return accumulator(dtype) if is_short else float64
+
+
+def fits(op: OpSpec) -> bool:
+    """Whether its `Border` is sure to have at most MOST_AXES axes."""
+    return min(len(op.attrs["paddings"]), 2 * sum(map(any, op.attrs["paddings"]))) <= MOST_AXES
 
 
 def border_of(op: OpSpec, input_shape: Shape) -> Border:
@@ -89,11 +101,11 @@ def border_of(op: OpSpec, input_shape: Shape) -> Border:
     mode, unpadded = op.attrs["mode"], 1
     for size, widths in zip(input_shape, op.attrs["paddings"], strict=True):
         if any(widths):
-            axes += [border_axis(mode, unpadded, 0, 0)] * (unpadded != 1)
+            axes += [BorderAxis.whole(unpadded)] * (unpadded != 1)
             axes.append(border_axis(mode, size, *widths))
         unpadded = 1 if any(widths) else unpadded * size
     if not axes:
-        return Border((border_axis(mode, unpadded, 0, 0),), 1)
+        return Border((BorderAxis.whole(unpadded),), 1)
     return Border(tuple(axes), unpadded)
 
 

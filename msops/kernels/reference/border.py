@@ -9,7 +9,7 @@ from msops.common.spec import Array, Arrays, OpSpec, Shape, Specs
 from msops.infer.border import BORDER, BORDER_GRAD, border_axis
 from msops.infer.elementwise import NUMBERS
 from msops.kernels.kernel_mod import KernelMod
-from msops.kernels.registry import register_default_kernel
+from msops.kernels.registry import register_kernel
 
 
 def _sources(op: OpSpec, input_shape: Shape) -> dict[int, Array]:
@@ -23,7 +23,7 @@ def _sources(op: OpSpec, input_shape: Shape) -> dict[int, Array]:
     return sources
 
 
-@register_default_kernel(*BORDER, backend="reference", dtypes=ALL_DTYPES)
+@register_kernel(*BORDER, backend="reference", dtypes=ALL_DTYPES)
 class BorderKernel(KernelMod):
     takes_strided_inputs = True
 
@@ -37,7 +37,7 @@ class BorderKernel(KernelMod):
         y[...] = x
 
 
-@register_default_kernel(*BORDER_GRAD, backend="reference", dtypes=NUMBERS)
+@register_kernel(*BORDER_GRAD, backend="reference", dtypes=NUMBERS)
 class BorderGradKernel(KernelMod):
     takes_strided_inputs = True
 
