@@ -27,17 +27,20 @@ EXPECTED = {
         "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits",
     },
     "its output's shape depends on values, or it has no tensor input": {
-        "BartlettWindow", "BlackmanWindow", "HammingWindow", "Fill", "Unique",
+        "BartlettWindow", "BlackmanWindow", "HammingWindow", "KaiserWindow", "Fill", "Unique",
     },
     "its `bind` needs a size, so it would run in pynative mode": {"Squeeze"},
     "no sample has a channels-last form": {
         "ResizeArea",
+        "MaxPoolGradGradWithArgmax",
         "LayerNorm", "RmsNorm",
         "ExpandDims", "Flatten", "Squeeze", "Stack", "MaxPoolWithArgmax", "MaxPoolGradWithArgmax",
     },
     # An attribute or another input holds a shape, so the checker cannot vary one input alone.
     "no two samples differ only in shape": {
         *RESIZE_GRADS,
+        "AvgPoolGradV1", "Conv3DTranspose", "MaxPool3DGradGrad", "MaxPool3DGradWithArgmax",
+        "MaxPoolGradGradWithArgmax", "MaxPoolGradV1",
         "AvgPool3DGrad", "AvgPoolGrad", "BroadcastTo", "Conv2DBackpropInput", "Conv2DTranspose",
         "Conv3DBackpropInput", "ExpandDims", "Fill", "Flatten", "GatherDGradV2", "MaxPool3DGrad",
         "MaxPoolGrad", "MaxPoolGradGrad", "MaxPoolGradWithArgmax", "MaxPoolGradWithArgmaxV2",
@@ -45,6 +48,7 @@ EXPECTED = {
     },
     "the operator accepts no sample with an empty first axis": {
         *RESIZE_GRADS, "ResizeV2",
+        "AvgPoolGradV1", "KaiserWindow",
         "AvgPool3DGrad", "BartlettWindow", "BlackmanWindow", "BroadcastTo", "Conv2DBackpropInput",
         "Conv2DTranspose", "Conv3DBackpropInput", "Fill", "HammingWindow",
         "SparseSoftmaxCrossEntropyWithLogits",

@@ -38,3 +38,9 @@ from msops.nn.activation import *
 __all__ += _public_names("msops.nn.activation")
 from msops.nn.dropout import *
 __all__ += _public_names("msops.nn.dropout")
+from msops.nn.convolution import Conv1dTranspose, Conv3dTranspose
+__all__ += ["Conv1dTranspose", "Conv3dTranspose"]
+from msops.nn.lp_pooling import *
+__all__ += _public_names("msops.nn.lp_pooling")
+from msops.nn.unpooling import *
+__all__ += _public_names("msops.nn.unpooling")

@@ -15,11 +15,12 @@ from msops.infer.geometry import is_channels_last, join_shape
 from msops.nn.layer import Attributes, Layer, unshared
 from msops.ops.convolution.attrs import conv_op
 from msops.ops.convolution.forward import Conv2D, Conv3D
-from msops.ops.convolution.functions import convolve, convolve_transposed
+from msops.ops.convolution.functions import convolve
+from msops.ops.convolution.transposed import TRANSPOSED, checked_output_padding, convolve_transposed
 from msops.ops.pad import Pad
 from msops.ops.sliding import Operand, Padding, Sizes, WindowValidator
 
-__all__ = ["Conv1d", "Conv2d", "Conv2dTranspose", "Conv3d"]
+__all__ = ["Conv1d", "Conv1dTranspose", "Conv2d", "Conv2dTranspose", "Conv3d", "Conv3dTranspose"]
 
 
 class _Conv(Layer):
@@ -81,7 +82,7 @@ class _Conv(Layer):
         if any(size % group for size in sizes.values()):
             allowed = "a divisor of 'in_channels', {}, and 'out_channels', {}"
             check.fail("group", allowed.format(*sizes.values()), group)
-        fuses_bias = has_bias and self._operator != "Conv2DTranspose"
+        fuses_bias = has_bias and self._operator not in TRANSPOSED.values()
         op = conv_op(
             self._operator, self._label, self._rank, fuses_bias, given["stride"], given["pad_mode"],
             given["padding"], given["dilation"], group, given["data_format"],
@@ -120,6 +121,13 @@ class _Conv(Layer):
 def _filters(settings: Attributes, count: str, channels: str, size: Shape) -> Shape:
     last = is_channels_last(settings["data_format"])
     return join_shape(settings[count], settings[channels] // settings["group"], size, last)
+
+
+def _with_height(weight_init: Any, data_format: str) -> Any:
+    if not is_tensor_like(weight_init) or weight_init.ndim != 3:
+        return weight_init
+    shape, height = weight_init.shape, 1 if data_format == "NWC" else 2
+    return weight_init.reshape((*shape[:height], 1, *shape[height:]))
 
 
 class _AsPrimitive:
@@ -173,12 +181,9 @@ class Conv1d(_Conv):
         *,
         data_format: str = "NCW",
     ) -> None:
-        if is_tensor_like(weight_init) and weight_init.ndim == 3:
-            shape, height = weight_init.shape, 1 if data_format == "NWC" else 2
-            weight_init = weight_init.reshape((*shape[:height], 1, *shape[height:]))
         super().__init__(
             in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group,
-            has_bias, weight_init, bias_init, data_format, dtype,
+            has_bias, _with_height(weight_init, data_format), bias_init, data_format, dtype,
         )  # fmt: skip
 
     def _weight_shape(self, settings: Attributes) -> Shape:
@@ -278,7 +283,72 @@ class Conv3d(_Conv):
         )  # fmt: skip
 
 
-class Conv2dTranspose(_Conv):
+class _Transposed(_Conv):
+    _configuration = (*_Conv._configuration, "output_padding")
+    _settings = (*_Conv._settings, "output_padding")
+
+    _appended: Shape
+
+    def _configured(self, given: Attributes) -> Attributes:
+        settings, output_padding = super()._configured(given), given["output_padding"]
+        appended = checked_output_padding(settings["_op"], output_padding)
+        return settings | {"output_padding": unshared(output_padding), "_appended": appended}
+
+    def _weight_shape(self, settings: Attributes) -> Shape:
+        return _filters(settings, "in_channels", "out_channels", settings["kernel_size"])
+
+    def construct(self, x: Operand) -> Tensor:
+        return convolve_transposed(self._op, x, self.weight, self.bias, self._appended)
+
+
+class Conv1dTranspose(_Transposed):
+    """`Conv2dTranspose` over one spatial axis. The format is "NCW" or "NWC".
+
+    As in MindSpore, the weight has a height of 1: it is (C, O / group, 1, k), or
+    (C, 1, k, O / group). A `weight_init` tensor may leave that axis out.
+
+    Examples:
+        >>> import msops as ms
+        >>> conv = ms.nn.Conv1dTranspose(1, 1, 2, stride=2, weight_init="ones")
+        >>> print(conv(ms.Tensor([[[1.0, 2.0]]])))
+        [[[1. 1. 2. 2.]]]
+    """
+
+    _label, _operator, _rank = "Conv1dTranspose", TRANSPOSED[1], 1
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        stride: int = 1,
+        pad_mode: str = "same",
+        padding: Padding = 0,
+        dilation: int = 1,
+        group: int = 1,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        dtype: DType = float32,
+        *,
+        output_padding: int = 0,
+        data_format: str = "NCW",
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group,
+            has_bias, _with_height(weight_init, data_format), bias_init, data_format, dtype,
+            output_padding,
+        )  # fmt: skip
+
+    def _weight_shape(self, settings: Attributes) -> Shape:
+        return _filters(settings, "in_channels", "out_channels", (1, *settings["kernel_size"]))
+
+    def construct(self, x: Operand) -> Tensor:
+        weight = self.weight.reshape(super()._weight_shape(vars(self)))
+        return convolve_transposed(self._op, x, weight, self.bias, self._appended)
+
+
+class Conv2dTranspose(_Transposed):
     """Transposed convolution with a weight of (C, O / group, kh, kw), or (C, kh, kw, O / group).
 
     With e = dilation * (k - 1) + 1, an axis of n cells becomes n * stride in "same" mode,
@@ -293,12 +363,7 @@ class Conv2dTranspose(_Conv):
         (1, 3, 10, 10)
     """
 
-    _label, _operator = "Conv2dTranspose", "Conv2DTranspose"
-    _configuration = (*_Conv._configuration, "output_padding")
-    _settings = (*_Conv._settings, "output_padding")
-
-    _appended: Shape
-    _gaps: Shape
+    _label, _operator = "Conv2dTranspose", TRANSPOSED[2]
 
     def __init__(
         self,
@@ -323,29 +388,45 @@ class Conv2dTranspose(_Conv):
             has_bias, weight_init, bias_init, data_format, dtype, output_padding,
         )  # fmt: skip
 
-    def _configured(self, given: Attributes) -> Attributes:
-        settings, output_padding = super()._configured(given), given["output_padding"]
-        check, mode = WindowValidator(self._label, 2), settings["_op"].attrs["pad_mode"]
-        appended = check.check_ints("output_padding", output_padding, 2, low=0)
-        if mode != "pad" and any(appended):
-            check.fail("output_padding", "0 unless 'pad_mode' is 'pad'", output_padding)
-        limits = tuple(map(max, settings["stride"], settings["dilation"]))
-        if any(n >= limit for n, limit in zip(appended, limits, strict=True)):
-            check.fail(
-                "output_padding", f"below the stride or the dilation, {limits}", output_padding
-            )
-        axes = zip(settings["kernel_size"], settings["stride"], settings["dilation"], strict=True)
-        gaps = tuple(max(s - d * (k - 1) - 1, 0) if mode == "valid" else 0 for k, s, d in axes)
-        more = {"output_padding": unshared(output_padding), "_appended": appended, "_gaps": gaps}
-        return settings | more
-
-    def _weight_shape(self, settings: Attributes) -> Shape:
-        return _filters(settings, "in_channels", "out_channels", settings["kernel_size"])
-
     def construct(self, x: Operand) -> Tensor:
-        y = convolve_transposed(self._op, x, self.weight, self.bias, self._gaps)
+        y = convolve_transposed(self._op, x, self.weight, self.bias, (0, 0))
         if any(self._appended):
             ends = [(0, n) for n in self._appended]
             paddings = join_shape((0, 0), (0, 0), ends, is_channels_last(self.data_format))
             y = Pad(paddings[-y.ndim :])(y)
         return y
+
+
+class Conv3dTranspose(_Transposed):
+    """`Conv2dTranspose` over three spatial axes, but `output_padding` computes its cells.
+
+    Examples:
+        >>> import numpy as np
+        >>> import msops as ms
+        >>> ms.nn.Conv3dTranspose(4, 2, 3, stride=2)(np.ones((1, 4, 2, 3, 4), np.float32)).shape
+        (1, 2, 4, 6, 8)
+    """
+
+    _label, _operator, _rank = "Conv3dTranspose", TRANSPOSED[3], 3
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        pad_mode: str = "same",
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        group: int = 1,
+        output_padding: Sizes = 0,
+        has_bias: bool = False,
+        weight_init: Any = None,
+        bias_init: Any = None,
+        data_format: str = "NCDHW",
+        dtype: DType = float32,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, pad_mode, padding, dilation, group,
+            has_bias, weight_init, bias_init, data_format, dtype, output_padding,
+        )  # fmt: skip

@@ -16,7 +16,7 @@ from msops.ops.activation import (
     softmax,
 )
 from msops.ops.convolution.forward import Conv2D, Conv3D
-from msops.ops.convolution.functions import conv1d, conv2d, conv3d, conv_transpose2d
+from msops.ops.convolution.functions import conv1d, conv2d, conv3d
 from msops.ops.convolution.gradients import (
     Conv2DBackpropFilter,
     Conv2DBackpropInput,
@@ -200,7 +200,7 @@ __all__ = [
     "Squeeze", "Stack", "StopGradient", "Sub", "Tanh", "TensorShape", "Transpose", "Unique", "abs",
     "add", "amax", "amin", "arange", "argmax", "assign", "avg_pool1d", "avg_pool2d", "avg_pool3d",
     "bartlett_window", "bias_add", "blackman_window", "broadcast_to", "cast", "cat",
-    "clamp", "concat", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "cos", "deepcopy",
+    "clamp", "concat", "conv1d", "conv2d", "conv3d", "cos", "deepcopy",
     "depend", "div", "equal", "erf", "exp", "expand_dims", "fill", "flatten", "floor_div",
     "floor_mod", "full", "gather", "gather_d", "gather_elements", "grad", "greater",
     "greater_equal", "hamming_window", "hann_window", "less", "less_equal", "log", "log_softmax",
@@ -256,3 +256,13 @@ from msops.ops.statistics import *
 __all__ += _public_names("msops.ops.statistics")
 from msops.ops.custom import *
 __all__ += [*_public_names("msops.ops.custom"), "bprop_getters", "vjp"]  # noqa: F405
+from msops.ops.convolution.transposed import *
+__all__ += _public_names("msops.ops.convolution.transposed")
+from msops.ops.pooling.variants import *
+__all__ += _public_names("msops.ops.pooling.variants")
+from msops.ops.pooling.lp import *
+__all__ += _public_names("msops.ops.pooling.lp")
+from msops.ops.unpooling import *
+__all__ += _public_names("msops.ops.unpooling")
+from msops.ops.window import KaiserWindow, kaiser_window
+__all__ += ["KaiserWindow", "kaiser_window"]

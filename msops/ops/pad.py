@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from msops.common.dim import Dim
@@ -82,7 +83,7 @@ def _cropped(label: str, x: Tensor, pairs: Pairs) -> Tensor:
 
 def _end(size: Any, first: int, last: int) -> Any:
     if isinstance(size, Dim) and (first or last):  # A slice would hide that too much is removed.
-        return size.within(first + last, END) - last
+        return size.within(first + last, sys.maxsize) - last
     return -last or END
 
 

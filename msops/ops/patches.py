@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from msops.common.dim import Dim, is_static, require_static
+from msops.common.dim import Dim, is_static
 from msops.common.dtype import int64
 from msops.common.errors import ShapeError
 from msops.common.spec import OpSpec
@@ -15,7 +16,7 @@ from msops.common.validator import Validator
 from msops.ops.arguments import Bound, apply, as_sizes, documented
 from msops.ops.creation import arange
 from msops.ops.primitive import Primitive, cached_op, prim_attr_register
-from msops.ops.sliding import Operand, Padding, Sizes, WindowValidator
+from msops.ops.sliding import Operand, Padding, Sizes, WindowValidator, at_least
 
 __all__ = ["Col2Im", "Im2Col", "fold", "unfold"]
 
@@ -42,10 +43,6 @@ def patches_op(
     return OpSpec(name, attrs, label)
 
 
-def _positive_part(size: Any) -> Any:
-    return Dim(max, size, 0) if isinstance(size, Dim) else max(size, 0)
-
-
 def window_grid(op: OpSpec, sizes: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, Any]]]:
     """For each axis of an image, the number of windows and the padding. A size may be a Dim."""
     attrs, counts, paddings = op.attrs, [], []
@@ -53,11 +50,11 @@ def window_grid(op: OpSpec, sizes: Sequence[Any]) -> tuple[list[Any], list[tuple
     for size, kernel, stride, dilation, pads in zip(sizes, *axes, strict=True):
         extent = dilation * (kernel - 1) + 1
         if attrs["pad_mode"] == "same":
-            total = _positive_part((size - 1) // stride * stride + extent - size)
+            total = at_least((size - 1) // stride * stride + extent - size, 0)
             pads = total // 2, total - total // 2
         count = (size + sum(pads) - extent) // stride + 1
         if isinstance(count, Dim):
-            count = count.within(1, 2**63)
+            count = count.within(1, sys.maxsize)
         elif count < 1:
             allowed = f"with its padding at least as large as the window's {extent} cells"
             Validator(op.label).fail("image", allowed, f"size {tuple(sizes)}", ShapeError)
@@ -188,7 +185,6 @@ class Col2Im(Primitive):
         self.set_prim_attrs(**op.attrs)
 
     def bind(self, x: Operand, output_size: Any) -> Bound:
-        require_static(output_size)
         return _with_output_size(self.spec, output_size), (as_tensor(x, self.name, "x"),)
 
 
@@ -231,5 +227,5 @@ def fold(
     if is_static([rows]) and rows % cells:
         check.fail("input", f"of {cells} rows for each channel", f"shape {x.shape}", ShapeError)
     x = x.reshape((*(batch or [1]), rows // cells, cells, windows))
-    y = to_image(op, x) if op.dims() else apply(op, x)  # Inference would lose an unknown size.
+    y = apply(op, x)
     return y if batch else y.reshape(y.shape[1:])

@@ -100,6 +100,11 @@ class WindowValidator(Validator):
         return self.check_choice("data_format", data_format, formats)
 
 
+def at_least(size: Any, least: int) -> Any:
+    """`max`, for a size that may be unknown."""
+    return Dim(max, size, least) if isinstance(size, Dim) else max(size, least)
+
+
 def shape_argument(op: OpSpec, name: str, value: Any) -> Shape:
     """A shape given as a tuple or as an integer tensor, of the rank that `op` works on."""
     check, rank = Validator(op.label), len(op.attrs["data_format"])

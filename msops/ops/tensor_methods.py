@@ -21,6 +21,7 @@ from msops.ops.layout import repeating, splitting
 from msops.ops.layout import reshaping as layout
 from msops.ops.linear import matmul
 from msops.ops.numpy_protocols import array_function, array_ufunc
+from msops.ops.patches import fold, unfold
 
 _ARITHMETIC = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "truediv": "Div", "floordiv": "FloorDiv",
@@ -251,6 +252,8 @@ _METHODS: dict[str, Any] = {
     "min": _extreme("min", reduction.amin),
     "gather": _gather,
     "matmul": matmul,
+    "fold": fold,
+    "unfold": unfold,
     "clamp": clamp,
     "sigmoid": activation.sigmoid,
     **{name: getattr(arithmetic, name) for name in ("add", "sub", "mul", "div", "pow")},

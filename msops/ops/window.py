@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from msops.common.dim import Dim
@@ -15,8 +16,8 @@ from msops.ops.elementwise.promotion import converted
 from msops.ops.primitive import Primitive, cached_op, prim_attr_register
 
 __all__ = [
-    "BartlettWindow", "BlackmanWindow", "HammingWindow", "bartlett_window", "blackman_window",
-    "hamming_window", "hann_window",
+    "BartlettWindow", "BlackmanWindow", "HammingWindow", "KaiserWindow", "bartlett_window",
+    "blackman_window", "hamming_window", "hann_window", "kaiser_window",
 ]  # fmt: skip
 
 _SECTIONS = """
@@ -117,6 +118,27 @@ class HammingWindow(_Window):
         self.add_prim_attr("beta", Validator(self.name).check_number("beta", beta))
 
 
+@documented(_SECTIONS.format("\n        beta (float): The greater, the narrower. Default: 12."))
+class KaiserWindow(_Window):
+    r"""Makes a Kaiser window. I0 is the modified Bessel function of order 0.
+
+    .. math:: w_n = I_0(\beta \sqrt{1 - (2t - 1)^2}) / I_0(\beta)
+
+    Examples:
+        >>> import msops as ms
+        >>> print(ms.ops.KaiserWindow(False, 2.0)(ms.Tensor(3)).asnumpy().round(3))
+        [0.439 1.    0.439]
+    """
+
+    @prim_attr_register
+    def __init__(self, periodic: bool = True, beta: float = 12.0, dtype: DType = float32) -> None:
+        self._check()
+        check = Validator(self.name)
+        if math.isinf(check.check_number("beta", beta)):
+            check.fail("beta", "finite", beta)
+        self.add_prim_attr("beta", float(beta))
+
+
 @cached_op
 def _window_op(label: str, primitive: Any, dtype: Any, default: DType, *arguments: Any) -> OpSpec:
     spec = primitive(*arguments, dtype=as_dtype_argument(label, dtype, default)).spec
@@ -159,4 +181,12 @@ def hamming_window(
 def hann_window(window_length: Any, periodic: bool = True, *, dtype: Any = None) -> Tensor:
     """The Hamming window with both terms at 0.5. As in MindSpore, it is float64 by default."""
     op = _window_op("hann_window", HammingWindow, dtype, float64, periodic, 0.5, 0.5)
+    return _window(op, window_length)
+
+
+def kaiser_window(
+    window_length: Any, periodic: bool = True, beta: float = 12.0, *, dtype: Any = None
+) -> Tensor:
+    """A Kaiser window. As in MindSpore, it is float64 by default."""
+    op = _window_op("kaiser_window", KaiserWindow, dtype, float64, periodic, beta)
     return _window(op, window_length)

@@ -12,7 +12,8 @@ CONV = {"in_channels": 4, "out_channels": 4, "kernel_size": 3, "pad_mode": "pad"
 POOL = {"kernel_size": 3, "stride": 2, "pad_mode": "pad", "padding": 1}
 LAYERS = {
     **{f"Conv{n}d": (CONV, n + 2) for n in (1, 2, 3)},
-    "Conv2dTranspose": (CONV, 4),
+    **{f"Conv{n}dTranspose": (CONV, n + 2) for n in (1, 2, 3)},
+    "LPPool2d": ({"norm_type": 2, "kernel_size": 3, "stride": 2}, 4),
     **{f"{kind}Pool{n}d": (POOL, n + 2) for kind in ("Max", "Avg") for n in (1, 2, 3)},
     **{f"BatchNorm{n}d": ({"num_features": 4}, n + 2) for n in (1, 2, 3)},
     "Dense": ({"in_channels": 4, "out_channels": 3}, 2),
@@ -24,6 +25,7 @@ OTHER_VALUES = {
     "output_padding": 1, "ceil_mode": True, "return_indices": True, "count_include_pad": False,
     "divisor_override": 5, "eps": 0.5, "momentum": 0.25, "affine": False, "activation": "tanh",
     "use_batch_statistics": False, "start_dim": 2, "end_dim": 2, "paddings": ((2, 3),),
+    "norm_type": 4,
     "mode": "REFLECT", "in_channels": 8, "out_channels": 8, "num_features": 8, "dtype": ms.float64,
 }  # fmt: skip
 ABOUT_PARAMETERS = {"in_channels", "out_channels", "num_features", "group", "has_bias", "dtype"}
@@ -39,7 +41,7 @@ def reference():
 def other_value(kind, setting):
     default = inspect.signature(kind).parameters[setting].default
     if setting == "data_format":
-        return f"N{default[2:]}C"
+        return f"N{(default or 'NCHW')[2:]}C"
     return not default if setting == "has_bias" else OTHER_VALUES.get(setting, "ones")
 
 

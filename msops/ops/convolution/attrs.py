@@ -48,8 +48,8 @@ def forward_attrs(primitive: Primitive, rank: int) -> dict[str, Any]:
 
 
 def gradient_attrs(primitive: Primitive, rank: int) -> dict[str, Any]:
-    # MindSpore code passes either channel count here and MindSpore reads neither.
-    return primitive_attrs(primitive, rank) | {"out_channel": None}
+    # MindSpore takes the filter's shape from the inputs, so its users pass anything for these.
+    return primitive_attrs(primitive, rank) | {"out_channel": None, "kernel_size": None}
 
 
 @cached_op

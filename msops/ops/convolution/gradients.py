@@ -43,15 +43,16 @@ def with_room_for(op: OpSpec, x: Tensor, extra: Sequence[int]) -> Tensor:
     return padded
 
 
-def _output_padding(op: OpSpec, x: Tensor) -> list[int]:
+def _output_padding(op: OpSpec, x: Tensor, weight: Tensor) -> list[int]:
     """The cells by which `input_shape` exceeds the least output, on axes where they are fewer
     than the dilation. Inference judges every other size."""
     attrs, last = op.attrs, is_channels_last(op.attrs["data_format"])
-    if attrs["pad_mode"] == "same" or x.ndim != 4 or len(attrs["input_shape"]) != 4:
+    if attrs["pad_mode"] == "same" or x.ndim != 4 or weight.ndim != 4:
         return [0, 0]
     axes = zip(
         split_shape(x.shape, last)[2], split_shape(attrs["input_shape"], last)[2],
-        attrs["kernel_size"], attrs["strides"], attrs["dilation"], attrs["pads"], strict=True,
+        split_shape(weight.shape, last)[2], attrs["strides"], attrs["dilation"], attrs["pads"],
+        strict=True,
     )  # fmt: skip
     extra = []
     for given, wanted, kernel, stride, dilation, pads in axes:
@@ -69,7 +70,7 @@ class Conv2DBackpropInput(Primitive):
 
     Args:
         out_channel: A positive int. The weight's shape decides the channels.
-        kernel_size: The filter's height and width, as an int or a pair.
+        kernel_size: A positive int or a pair. The inputs decide the filter's size too.
         pad_mode: "valid" for no padding, "same" for ceil(size / stride) outputs, or "pad".
         pad: The padding in "pad" mode: an int, one for each axis, or (top, bottom, left, right).
         pad_list: In "pad" mode, (top, bottom, left, right) in place of `pad` unless all are 0.
@@ -130,7 +131,7 @@ class Conv2DTranspose(Conv2DBackpropInput):
 
     Args:
         out_channel: A positive int. The weight's shape decides the channels.
-        kernel_size: The filter's height and width, as an int or a pair.
+        kernel_size: A positive int or a pair. The inputs decide the filter's size too.
         pad_mode: "valid" for no padding, "same" for ceil(size / stride) outputs, or "pad".
         pad: The padding in "pad" mode: an int, one for each axis, or (top, bottom, left, right).
         pad_list: In "pad" mode, (top, bottom, left, right) in place of `pad` unless all are 0.
@@ -181,7 +182,7 @@ class Conv2DTranspose(Conv2DBackpropInput):
 
     def bind(self, out_backprop: Operand, filter: Operand, input_sizes: Any) -> Bound:
         op, (x, weight) = super().bind(out_backprop, filter, input_sizes)
-        return op, (with_room_for(op, x, _output_padding(op, x)), weight)
+        return op, (with_room_for(op, x, _output_padding(op, x, weight)), weight)
 
 
 class Conv2DBackpropFilter(Primitive):
@@ -192,7 +193,7 @@ class Conv2DBackpropFilter(Primitive):
 
     Args:
         out_channel: A positive int. `filter_sizes` decides the channels.
-        kernel_size: The filter's height and width, as an int or a pair.
+        kernel_size: A positive int or a pair. The inputs decide the filter's size too.
         pad_mode: "valid" for no padding, "same" for ceil(size / stride) outputs, or "pad".
         pad: The padding in "pad" mode: an int, one for each axis, or (top, bottom, left, right).
         pad_list: In "pad" mode, (top, bottom, left, right) in place of `pad` unless all are 0.
@@ -253,7 +254,7 @@ class Conv3DBackpropInput(Primitive):
 
     Args:
         out_channel: A positive int. The weight's shape decides the channels.
-        kernel_size: The filter's depth, height and width, as an int or a triple.
+        kernel_size: A positive int or a triple. The inputs decide the filter's size too.
         mode: Must be 1, for cross-correlation.
         pad_mode: "valid" for no padding, "same" for ceil(size / stride) outputs, or "pad".
         pad: The padding in "pad" mode: an int, one for each axis, or
@@ -313,7 +314,7 @@ class Conv3DBackpropFilter(Primitive):
 
     Args:
         out_channel: A positive int. `filter_size` decides the channels.
-        kernel_size: The filter's depth, height and width, as an int or a triple.
+        kernel_size: A positive int or a triple. The inputs decide the filter's size too.
         mode: Must be 1, for cross-correlation.
         pad_mode: "valid" for no padding, "same" for ceil(size / stride) outputs, or "pad".
         pad: The padding in "pad" mode: an int, one for each axis, or

@@ -34,7 +34,7 @@ def forward_operands(name: str, x: Operand, out: Operand, grad: Operand) -> tupl
     grad, check = as_tensor(grad, name, "grad"), Validator(name)
     check.check_same_dtype("out", out.dtype, "x", x.dtype)
     check.check_same_dtype("grad", grad.dtype, "x", x.dtype)
-    if name != "MaxPoolGradGrad" and is_static(out.shape + grad.shape):
+    if not name.endswith("GradGrad") and is_static(out.shape + grad.shape):
         check.check_shape("grad", grad.shape, out.shape)
     return x, grad
 

@@ -18,6 +18,7 @@ def windows() -> Iterator[Sample]:
         (ops.BartlettWindow, [0, 0.5, 1, 0.5]),
         (ops.BlackmanWindow, [0, 0.34, 1, 0.34]),
         (ops.HammingWindow, [0.08, 0.54, 1, 0.54]),
+        (ops.KaiserWindow, [5.2773441320e-05, 0.21567274448, 1, 0.21567274448]),
     ):
         for dtype in (float32, float64, float16, bfloat16):
             yield Sample(kind(dtype=dtype), np.array(4), expected=halves)

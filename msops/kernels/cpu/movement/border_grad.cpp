@@ -11,11 +11,11 @@ using Sum = SUM;
 constexpr bool kSumsInPlace = is_same<T, Sum>;
 
 // to[i] = from[i], or to[i] += from[i].
-template <bool kAdds>
-static MSOPS_INLINE void take(Sum* to, const T* from, int64_t count) {
-  if constexpr (kSumsInPlace && !kAdds) {
+template <bool kAdds, class Total>
+static MSOPS_INLINE void take(Total* to, const T* from, int64_t count) {
+  if constexpr (is_same<Total, T> && !kAdds) {
     copy_items(to, from, count);
-  } else if constexpr (is_same<Sum, Acc<T>>) {
+  } else if constexpr (is_same<Total, Acc<T>>) {
     int64_t i = 0;
     for (; i + kLanes<T> <= count; i += kLanes<T>) {
       store(to + i, kAdds ? load(to + i) + load(from + i) : load(from + i));
@@ -29,9 +29,10 @@ static MSOPS_INLINE void take(Sum* to, const T* from, int64_t count) {
   }
 }
 
-static MSOPS_INLINE void round_sums(T* to, const Sum* from, int64_t count) {
+template <class Total>
+static MSOPS_INLINE void round_sums(T* to, const Total* from, int64_t count) {
   int64_t i = 0;
-  if constexpr (is_same<Sum, Acc<T>>) {
+  if constexpr (is_same<Total, Acc<T>>) {
     for (; i + kLanes<T> <= count; i += kLanes<T>) store(to + i, load(from + i));
   }
   for (; i < count; ++i) to[i] = round_to<T>(from[i]);

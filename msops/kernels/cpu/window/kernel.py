@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msops.common.dtype import FLOATS
 from msops.common.spec import Specs
-from msops.infer.window import WINDOWS, cosine_terms, window_span
+from msops.infer.window import WINDOWS, cosine_terms, kaiser_beta, window_span
 from msops.kernels.cpu.kernel import CpuKernel
 from msops.kernels.registry import register_kernel
 
@@ -16,9 +16,11 @@ class Params:
     length: int
     span: int
     is_bartlett: bool
+    is_kaiser: bool
     a: float
     b: float
     c: float
+    beta: float
 
 
 @register_kernel(*WINDOWS, backend="cpu", dtypes=FLOATS)
@@ -29,7 +31,7 @@ class WindowKernel(CpuKernel):
         """One library serves every dtype."""
 
     def resize(self, inputs: Specs, outputs: Specs) -> None:
-        length, is_bartlett = outputs[0].size, self.op.name == "BartlettWindow"
-        a, b, c = (0, 0, 0) if is_bartlett else cosine_terms(self.op)
-        params = Params(length, window_span(self.op, length), is_bartlett, a, b, c)
+        op, length = self.op, outputs[0].size
+        kinds = op.name == "BartlettWindow", op.name == "KaiserWindow"
+        params = Params(length, window_span(op, length), *kinds, *cosine_terms(op), kaiser_beta(op))
         self.bind(f"window_{outputs[0].dtype.name}", params)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msops.common.dtype import FLOATS
 from msops.common.spec import Array, Arrays, Specs
-from msops.infer.window import WINDOWS, cosine_terms, window_span
+from msops.infer.window import WINDOWS, cosine_terms, kaiser_beta, window_span
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
 from msops.kernels.registry import register_kernel
 
@@ -17,7 +17,9 @@ class WindowShape:
     a: float
     b: float
     c: float
+    beta: float
     triangular: bool
+    is_kaiser: bool
 
 
 @register_kernel(*WINDOWS, backend="cuda", dtypes=FLOATS)
@@ -32,9 +34,9 @@ class WindowKernel(CudaKernel):
 
     def resize(self, inputs: Specs, outputs: Specs) -> None:
         self.length = outputs[0].size
-        triangular = self.op.name == "BartlettWindow"
-        a, b, c = (0, 0, 0) if triangular else cosine_terms(self.op)
-        self.shape = WindowShape(window_span(self.op, self.length), a, b, c, triangular)
+        op, span = self.op, window_span(self.op, self.length)
+        kinds = op.name == "BartlettWindow", op.name == "KaiserWindow"
+        self.shape = WindowShape(span, *cosine_terms(op), kaiser_beta(op), *kinds)
         self.window = self.plan("window", outputs[0].dtype, grid=self.grid_for(self.length))
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
