@@ -29,6 +29,7 @@ PASSES: dict[str, Callable[[Graph, Backend], None]] = {
     "late reshapes": rules(fusion.lower_bias_add, reshapes.reshape_later, reshapes.join_reshapes),
     "fusion": fusion.fuse_chains,
     "chained epilogues": rules(epilogues.fuse_chain),
+    "epilogues of several outputs": epilogues.fuse_chains_after_first_outputs,
 }
 
 _ALWAYS = ("composites", "constants", "subexpressions", "transposes", "matmul flags", "epilogues")
@@ -36,7 +37,7 @@ _IF_FROZEN = ("batch norm", "epilogues")
 # The reference kernels gain nothing from these, and stay an oracle for them.
 _IF_NATIVE = (
     "layout", "transposes", "subexpressions", "late reshapes", "constants", "fusion",
-    "chained epilogues",
+    "chained epilogues", "epilogues of several outputs",
 )  # fmt: skip
 
 _skipped: ContextVar[frozenset[str]] = ContextVar("msops_skipped_passes", default=frozenset())

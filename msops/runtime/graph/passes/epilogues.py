@@ -1,14 +1,17 @@
-"""Moves what follows a convolution or a matrix product into its kernel."""
+"""Moves what follows a convolution, a matrix product or a normalization into its kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from msops.common.dim import surely_equal
+from msops.common.spec import OpSpec
 from msops.infer.convolution import CONV, CONV_FILTER_GRAD
 from msops.infer.elementwise.chain import FUSED, chain_for, chain_of
 from msops.infer.geometry import is_channels_last, split_shape
-from msops.runtime.graph.ir import Node, Value
+from msops.infer.normalization import FORWARD as NORMALIZATIONS
+from msops.kernels.backend import Backend
+from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.graph.passes.fusion import is_fusible
 from msops.runtime.graph.passes.rewriter import Rewriter
 
@@ -45,30 +48,75 @@ def _fixed_step(conv: Node, user: Node, others: Sequence[Value]) -> str | None:
 
 def fuse_chain(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     """Any other chain with one output runs on each tile of the product that feeds it."""
-    if len(node.outputs) > 1 or not (node.op.name == FUSED or is_fusible(node, rewriter.backend)):
-        return None
-    (output,) = node.outputs
     for result in reversed(node.inputs):
         product = rewriter.sole_producer(result)
-        if not product or chain_of(product.op) or result.spec.dtype is not output.spec.dtype:
+        if not product or len(product.outputs) > 1:
             continue
-        if product.op.name in CONV_FILTER_GRAD:  # Its sums are not finished tile by tile.
-            continue
-        operands = list(dict.fromkeys([result, *node.inputs]))
-        if (
-            product.kernel(rewriter.backend.name)[0].takes_chain
-            and surely_equal(result.shape, output.shape)
-            and all(_can_read(product, value) for value in operands[1:])
-        ):
-            chain = chain_for(node.op, [value.spec for value in node.inputs], output.spec.dtype)
-            chain = chain.with_inputs([operands.index(value) for value in node.inputs])
-            rewriter.note("chains fused into a product")
-            return rewriter.emit(product.op.derive(chain=chain), *product.inputs, *operands[1:])
+        if fused := _chained(rewriter.graph, rewriter.backend, product, node):
+            return rewriter.emit(fused[0], *fused[1])
     return None
 
 
+def fuse_chains_after_first_outputs(graph: Graph, backend: Backend) -> None:
+    """The same after an operator with several outputs, such as a normalization that also gives its
+    statistics. A rule could not do it, since the others' readers may already have been swept."""
+    uses = graph.use_counts()
+    makers = {node.outputs[0]: node for node in graph.nodes if len(node.outputs) > 1}
+    for node in list(graph.nodes):
+        for result in reversed(node.inputs):
+            if (
+                result in makers
+                and uses[result] == 1
+                and _join(graph, backend, makers[result], node)
+            ):
+                break
+
+
+def _join(graph: Graph, backend: Backend, first: Node, second: Node) -> bool:
+    """Puts one node in the place of either, if what lies between them allows it."""
+    start, end = graph.nodes.index(first), graph.nodes.index(second)
+    between, operands = graph.nodes[start + 1 : end], set(second.needs())
+    awaited = [i for i, node in enumerate(between, 1) if not operands.isdisjoint(node.outputs)]
+    place = max(awaited, default=0)
+    readers = (second, *between[:place])
+    if any(not set(first.outputs[1:]).isdisjoint(node.needs()) for node in readers):
+        return False
+    if fused := _chained(graph, backend, first, second):
+        joined = Node(*fused, (*second.outputs, *first.outputs[1:]))
+        graph.nodes[start : end + 1] = [*between[:place], joined, *between[place:]]
+    return bool(fused)
+
+
+def _chained(
+    graph: Graph, backend: Backend, product: Node, node: Node
+) -> tuple[OpSpec, tuple[Value, ...]] | None:
+    """The operator that does the work of both, and its inputs."""
+    if len(node.outputs) > 1 or not (node.op.name == FUSED or is_fusible(node, backend)):
+        return None
+    result, output = product.outputs[0], node.outputs[0]
+    if chain_of(product.op) or result.spec.dtype is not output.spec.dtype:
+        return None
+    if product.op.name in CONV_FILTER_GRAD:  # Its sums are not finished tile by tile.
+        return None
+    operands = list(dict.fromkeys([result, *node.inputs]))
+    if not (
+        product.kernel(backend.name)[0].takes_chain
+        and surely_equal(result.shape, output.shape)
+        and all(_can_read(product, value) for value in operands[1:])
+    ):
+        return None
+    chain = chain_for(node.op, [value.spec for value in node.inputs], output.spec.dtype)
+    chain = chain.with_inputs([operands.index(value) for value in node.inputs])
+    kind = "normalization" if product.op.name in NORMALIZATIONS else "product"
+    graph.notes[f"chains fused into a {kind}"] += 1
+    return product.op.derive(chain=chain), (*product.inputs, *operands[1:])
+
+
 def _can_read(product: Node, operand: Value) -> bool:
-    """A convolution joins spatial axes, so an operand must have all of them or none."""
+    """A convolution joins spatial axes, so an operand must have all of them or none. A
+    normalization joins all axes."""
+    if product.op.name in NORMALIZATIONS:
+        return operand.spec.size == 1 or surely_equal(operand.shape, product.outputs[0].shape)
     if "strides" not in product.op.attrs:
         return True
     last, shape = is_channels_last(product.op.attrs["data_format"]), product.outputs[0].shape
