@@ -22,6 +22,9 @@ BatchNormTrainGrad(dy, x, scale, mean, variance) -> dx, dscale, dbias
     `dbias = sum(dy)`, `dscale = sum(dy * xhat)`, both in the dtype of `scale`, and
     `dx = (dy - dbias / n - xhat * dscale / n) * scale / sqrt(variance + epsilon)`.
 
+BatchNormInferGrad(dy, x, scale, mean, variance) -> dx, dscale, dbias
+    The same, but the statistics are constants: `dx = dy * scale / sqrt(variance + epsilon)`.
+
 For the others the attribute `kind` tells the sets:
     "layer"  The axes from `axis` on. The scale and the bias have the shape of those.
     "rms"    The same, but the mean counts as 0 and there is no bias.
@@ -60,9 +63,9 @@ from msops.infer.registry import register_infer_shape, register_infer_type
 DATA_FORMATS = ("NCHW", "NHWC", "NCDHW", "NDHWC")
 
 FORWARD = ("BatchNormInfer", "BatchNormTrain", "Normalize", "NormalizeWithMoments")
-GRADIENTS = ("BatchNormTrainGrad", "NormalizeGrad")
+GRADIENTS = ("BatchNormInferGrad", "BatchNormTrainGrad", "NormalizeGrad")
 
-newcomers.update(("Normalize", "NormalizeWithMoments", "NormalizeGrad"))
+newcomers.update(("BatchNormInferGrad", "Normalize", "NormalizeWithMoments", "NormalizeGrad"))
 
 
 class Sets(NamedTuple):
@@ -108,11 +111,6 @@ def sets_of(op: OpSpec, shape: Shape) -> Sets:
 
 def channel_axis(op: OpSpec, rank: int) -> int:
     return rank - 1 if op.attrs["data_format"].endswith("C") else 1
-
-
-def batch_axes(op: OpSpec, rank: int) -> tuple[int, ...]:
-    """The axes over which a channel's statistics are taken."""
-    return tuple(axis for axis in range(rank) if axis != channel_axis(op, rank))
 
 
 def _check_dtypes(op: OpSpec, x: TensorSpec, scale: TensorSpec, **others: TensorSpec) -> None:
@@ -169,7 +167,7 @@ def batch_norm_shape(
     return x.shape, channels, channels, channels, channels
 
 
-@register_infer_type("BatchNormTrainGrad")
+@register_infer_type("BatchNormInferGrad", "BatchNormTrainGrad")
 def batch_norm_grad_type(
     op: OpSpec,
     dy: TensorSpec,
@@ -186,7 +184,7 @@ def batch_norm_grad_type(
     return x.dtype, scale.dtype, scale.dtype
 
 
-@register_infer_shape("BatchNormTrainGrad")
+@register_infer_shape("BatchNormInferGrad", "BatchNormTrainGrad")
 def batch_norm_grad_shape(
     op: OpSpec,
     dy: TensorSpec,
@@ -197,7 +195,7 @@ def batch_norm_grad_shape(
 ) -> tuple[Shape, ...]:
     channels = _channels(op, x, scale=scale, mean=mean, variance=variance)
     check = Validator(op.label)
-    if 0 in x.shape:
+    if 0 in x.shape and op.name == "BatchNormTrainGrad":
         check.fail("input_x", "not empty in training", f"shape {x.shape}")
     return check.check_shape("dy", dy.shape, x.shape), channels, channels
 

@@ -238,11 +238,14 @@ def test_convolutions_stay_channels_last_through_it(layer):
 
 @pytest.mark.parametrize("norm", SMALL, ids=repr)
 def test_unknown_sizes(norm):
-    def second(x, scale, bias):
-        return ms.grad(lambda x: ms.grad(lambda x: norm.ours(x, scale, bias) ** 3)(x) ** 2)(x)
+    class Second(nn.Cell):
+        def construct(self, x, scale, bias):
+            return ms.grad(lambda x: ms.grad(lambda x: norm.ours(x, scale, bias) ** 3)(x) ** 2)(x)
 
     inputs = list(map(Tensor, norm.arrays(np.float64)[:3]))
     unknown = Tensor(shape=[None] * len(norm.shape), dtype=ms.float64)
-    graph = ms.jit(second, input_signature=(unknown, *inputs[1:]), fullgraph=True)
+    net = Second()
+    net.set_inputs(unknown, *inputs[1:])
+    graph = ms.jit(net, fullgraph=True)
     with ms.use_backend("reference"):
-        assert_near(graph(*inputs).asnumpy(), second(*inputs).asnumpy(), 1e-12)
+        assert_near(graph(*inputs).asnumpy(), Second()(*inputs).asnumpy(), 1e-12)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from msops.common.dtype import accumulator
+from msops.common.dtype import DType, accumulator
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
 from msops.grad.composite import pull_back
@@ -14,7 +14,6 @@ from msops.infer.normalization import (
     GRADIENTS,
     WITHIN_CHANNEL,
     WITHIN_SET,
-    batch_axes,
     kind_of,
     sets_of,
 )
@@ -58,20 +57,23 @@ def batch_norm_infer_bprop(
     *,
     needs: tuple[bool, ...],
 ) -> Grads:
-    zeros = filled_like(scale, 0)
-    dx = call(op, dout, scale, zeros, zeros, variance) if needs[0] else None
     if not any(needs[1:]):
-        return dx, None, None, None, None
-    work, axes = accumulator(x.dtype), batch_axes(op, x.ndim)
-    dy, gain, spread = dout.astype(work), scale.astype(work), variance.astype(work)
-    ones, zeros = filled_like(gain, 1), filled_like(gain, 0)
-    xhat = call(op, x.astype(work), ones, zeros, mean.astype(work), spread)
-    dscale, dbias = (dy * xhat).sum(axes), dy.sum(axes)
-    spread = spread + op.attrs["epsilon"]
-    dmean = -dbias * gain * spread**-0.5 if needs[3] else None
-    dvariance = -0.5 * dscale * gain / spread if needs[4] else None
-    vectors = (dscale, dbias, dmean, dvariance)
-    return dx, *(None if v is None else v.astype(scale.dtype) for v in vectors)
+        zeros = filled_like(scale, 0)
+        return call(op, dout, scale, zeros, zeros, variance), None, None, None, None
+    work = accumulator(x.dtype)
+    # The statistics' gradients follow from the weights', which must then not be rounded yet.
+    gain = _as(scale, work) if any(needs[3:]) else scale
+    inputs = dout, x, gain, _as(mean, work), _as(variance, work)
+    dx, dscale, dbias = call(op.derive("BatchNormInferGrad"), *inputs)
+    if not any(needs[3:]):
+        return dx, dscale, dbias, None, None
+    spread = inputs[4] + op.attrs["epsilon"]
+    vectors = dscale, dbias, -dbias * gain * spread**-0.5, -0.5 * dscale * gain / spread
+    return dx, *(_as(vector, scale.dtype) for vector in vectors)
+
+
+def _as(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)
 
 
 @register_forward("Normalize", "NormalizeWithMoments")
@@ -104,17 +106,24 @@ def gradient_bprop(
     *,
     needs: tuple[bool, ...],
 ) -> Grads:
-    """The statistics are those of x, so their share is in x's gradient. They are computed again
-    from x, which lets higher derivatives see that too."""
-    if any(needs[:3]):
-        found = pull_back(lambda xs: _plain_gradients(op, *xs), (dy, x, scale), dout, needs[:3])
-        return *found, None, None
-    return (None,) * 5
+    """Unless they are constants, the statistics are those of x, so their share is in x's gradient.
+    They are computed again from x, which lets higher derivatives see that too."""
+    inputs = (dy, x, scale, mean, variance)[: 5 if op.name == "BatchNormInferGrad" else 3]
+    wanted = needs[: len(inputs)]
+    if not any(wanted):
+        return (None,) * 5
+    found = pull_back(lambda tensors: _plain_gradients(op, *tensors), inputs, dout, wanted)
+    return (*found, None, None)[:5]
 
 
-def _plain_gradients(op: OpSpec, dy: Tensor, x: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
+def _plain_gradients(
+    op: OpSpec, dy: Tensor, x: Tensor, scale: Tensor, *constants: Tensor
+) -> tuple[Tensor, ...]:
     """What the gradient's kernel computes, in operators."""
     work, sets = accumulator(x.dtype), sets_of(op, x.shape)
+
+    def per_channel(vector: Tensor) -> Tensor:
+        return _as(vector, work).reshape(sets.groups, sets.group_size, 1)
 
     def average(values: Tensor) -> Tensor:
         return values.mean(WITHIN_SET, keepdims=True)
@@ -122,10 +131,14 @@ def _plain_gradients(op: OpSpec, dy: Tensor, x: Tensor, scale: Tensor) -> tuple[
     def centre(values: Tensor) -> Tensor:
         return values if kind_of(op) == "rms" else values - average(values)
 
-    centred = centre(centre(x.to(work).reshape(tuple(sets))))  # Again, for the mean's rounding.
-    inverse = 1 / (average(centred.square()) + op.attrs["epsilon"]).sqrt()
-    xhat, seed = centred * inverse, dy.to(work).reshape(tuple(sets))
-    scaled = seed * scale.to(work).reshape(sets.groups, sets.group_size, 1)
-    dx = (centre(scaled) - xhat * average(scaled * xhat)) * inverse
+    elements, seed = (_as(tensor, work).reshape(tuple(sets)) for tensor in (x, dy))
+    if constants:
+        centred, variance = elements - per_channel(constants[0]), per_channel(constants[1])
+    else:
+        centred = centre(centre(elements))  # Again, for the mean's rounding.
+        variance = average(centred.square())
+    inverse = 1 / (variance + op.attrs["epsilon"]).sqrt()
+    xhat, scaled = centred * inverse, seed * per_channel(scale)
+    dx = (scaled if constants else centre(scaled) - xhat * average(scaled * xhat)) * inverse
     sums = (terms.sum(WITHIN_CHANNEL).reshape(scale.shape) for terms in (seed * xhat, seed))
-    return dx.reshape(x.shape).to(x.dtype), *(total.to(scale.dtype) for total in sums)
+    return _as(dx.reshape(x.shape), x.dtype), *(_as(total, scale.dtype) for total in sums)

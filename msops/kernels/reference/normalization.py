@@ -74,10 +74,12 @@ class NormalizeGradKernel(_NormalizationKernel):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         dy, x = map(self.elements, inputs[:2])
         mean, variance = map(self.per_set, inputs[3:])
-        left = self.centre_of(x - mean)
+        are_constants = self.op.name == "BatchNormInferGrad"
+        left = np.zeros_like(mean) if are_constants else self.centre_of(x - mean)
         is_rounding = np.abs(left) <= np.abs(mean) * float(np.finfo(inputs[3].dtype).eps)
         xhat = (x - mean - np.where(is_rounding, left, 0)) / self.deviation(variance)
-        scaled = dy * self.per_channel(inputs[2])
-        dx = scaled - self.centre_of(scaled) - xhat * self.average(scaled * xhat)
+        dx = dy * self.per_channel(inputs[2])
+        if not are_constants:
+            dx = dx - self.centre_of(dx) - xhat * self.average(dx * xhat)
         sums = [terms.sum(axis=WITHIN_CHANNEL) for terms in (dy * xhat, dy)]
         _write(outputs, [dx / self.deviation(variance), *sums])

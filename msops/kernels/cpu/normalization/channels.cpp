@@ -55,8 +55,12 @@ void run(const Params& p, const Buffers& buffers, const Job& job) {
 // y = (x - centre) * gain + shift.
 enum ForwardCoefficient { kCentre, kGain, kShift, kForwardKinds };
 
-MSOPS_NOINLINE void write_result(const T* x, const Unit& unit, int64_t part, Output& output) {
+MSOPS_NOINLINE void write_result(const Buffers& buffers, const Unit& unit, int64_t part,
+                                 Output& output) {
+  const T *x = buffers.input<T>(0), *y = buffers.output<T>(0);
   unit.write<kForwardKinds>(part, output, [=](auto at, const Values* own) MSOPS_INLINE_LAMBDA {
+    fetch_early(x, at.offset + kSoon);
+    fetch_early(y, at.offset + kSoon);
     return fma(at.get(x) - own[kCentre], own[kGain], own[kShift]);
   });
 }
@@ -81,7 +85,7 @@ struct WithGivenStatistics {
   void sum(const Unit&, int64_t) const {}
   bool finish(const Unit&) const { return true; }
   void write(const Unit& unit, int64_t part, Output& output) const {
-    write_result(buffers.input<T>(0), unit, part, output);
+    write_result(buffers, unit, part, output);
   }
 };
 
@@ -103,9 +107,13 @@ struct WithOwnStatistics {
 
   MSOPS_NOINLINE void sum(const Unit& unit, int64_t part) const {
     const T* x = buffers.input<T>(0);
+    const T* soon = p.layout.fetches_result ? buffers.output<T>(0) : x;
     const A* centre = unit.coefficients(kCentre);
+    const int64_t ahead = p.layout.lookahead;
     unit.sum<2>(part, p.layout.group_size,
                 [=](auto at, auto own, Values* terms) MSOPS_INLINE_LAMBDA {
+                  fetch_early(x, at.offset + ahead);
+                  fetch_early(soon, at.offset);
                   terms[0] = at.get(x) - own.get(centre);
                   terms[1] = terms[0] * terms[0];
                 });
@@ -156,7 +164,7 @@ struct WithOwnStatistics {
   }
 
   void write(const Unit& unit, int64_t part, Output& output) const {
-    write_result(buffers.input<T>(0), unit, part, output);
+    write_result(buffers, unit, part, output);
   }
 };
 
@@ -180,8 +188,13 @@ struct Gradient {
 
   MSOPS_NOINLINE void sum(const Unit& unit, int64_t part) const {
     const T *dy = buffers.input<T>(0), *x = buffers.input<T>(1);
+    const T* soon = p.layout.fetches_result ? buffers.output<T>(0) : x;
     const A* mean = unit.coefficients(kMean);
+    const int64_t ahead = p.layout.lookahead;
     unit.sum<kTerms>(part, 1, [=](auto at, auto own, Values* terms) MSOPS_INLINE_LAMBDA {
+      fetch_early(x, at.offset + ahead);
+      fetch_early(dy, at.offset + ahead);
+      fetch_early(soon, at.offset);
       terms[kSeed] = at.get(dy);
       terms[kDistance] = at.get(x) - own.get(mean);
       terms[kProduct] = terms[kSeed] * terms[kDistance];
@@ -227,8 +240,11 @@ struct Gradient {
   }
 
   MSOPS_NOINLINE void write(const Unit& unit, int64_t part, Output& output) const {
-    const T *dy = buffers.input<T>(0), *x = buffers.input<T>(1);
+    const T *dy = buffers.input<T>(0), *x = buffers.input<T>(1), *dx = buffers.output<T>(0);
     unit.write<kKinds>(part, output, [=](auto at, const Values* own) MSOPS_INLINE_LAMBDA {
+      fetch_early(x, at.offset + kSoon);
+      fetch_early(dy, at.offset + kSoon);
+      fetch_early(dx, at.offset + kSoon);
       const Values seed = at.get(dy) * own[kScale] - own[kOffset];
       return fma(own[kMean] - at.get(x), own[kSlope], seed) * own[kInverse];
     });
@@ -251,7 +267,58 @@ struct Gradient {
   }
 };
 
+// With constant statistics dx = dy * gain needs no sum, so it is written while they are made.
+struct GradientWithGivenStatistics {
+  static constexpr bool kHasSums = true;
+  enum Coefficient { kMean, kGain, kKinds };
+  const Params& p;
+  const Buffers& buffers;
+
+  double inverse(int64_t set) const {
+    return inverse_deviation(buffers.input<A>(4)[set], p.epsilon);
+  }
+
+  void prepare(const Unit& unit) const {
+    unit.for_each_set([&](int64_t set, int64_t channel) {
+      unit.coefficients(kMean)[channel] = buffers.input<A>(3)[set];
+      unit.coefficients(kGain)[channel] = A(buffers.input<W>(2)[set]) * inverse(set);
+    });
+    unit.spread(kKinds);
+  }
+
+  MSOPS_NOINLINE void sum(const Unit& unit, int64_t part) const {
+    const T *dy = buffers.input<T>(0), *x = buffers.input<T>(1);
+    T* dx = buffers.output<T>(0);
+    const A *mean = unit.coefficients(kMean), *gain = unit.coefficients(kGain);
+    const int64_t ahead = p.layout.lookahead;
+    unit.sum<2>(part, 1, [=](auto at, auto own, Values* terms) MSOPS_INLINE_LAMBDA {
+      fetch_early(x, at.offset + ahead);
+      fetch_early(dy, at.offset + ahead);
+      fetch_early(dx, at.offset + ahead);
+      terms[0] = at.get(dy);
+      terms[1] = terms[0] * (at.get(x) - own.get(mean));
+      at.put(dx, terms[0] * own.get(gain));
+    });
+  }
+
+  bool finish(const Unit& unit) const {
+    unit.gather(2);
+    unit.for_each_set([&](int64_t set, int64_t channel) {
+      buffers.output<W>(1)[set] = round_to<W>(unit.sums(1)[channel] * inverse(set));
+      buffers.output<W>(2)[set] = round_to<W>(unit.sums(0)[channel]);
+    });
+    return true;
+  }
+
+  void write(const Unit&, int64_t, Output&) const {}
+};
+
 }  // namespace
+
+MSOPS_KERNEL(channels_infer_grad, const Params& p, const Buffers& buffers) {
+  run(p, buffers, GradientWithGivenStatistics{p, buffers});
+  return 0;
+}
 
 MSOPS_KERNEL(channels_infer, const Params& p, const Buffers& buffers) {
   run(p, buffers, WithGivenStatistics{p, buffers});

@@ -103,7 +103,9 @@ class NormalizationKernel(CpuKernel):
         entry = "channels_forward" if has_sums else "channels_infer"
         if self.is_gradient:
             self.workspace_size += 2 * 8 * sets.samples * sets.channels
-            entry = "channels_grad"
+            entry = (
+                "channels_grad" if self.op.name != "BatchNormInferGrad" else "channels_infer_grad"
+            )
         self.variant = f"{entry}_{'columns' if layout.span else 'planes'}"
         self.bind(entry, params)
 

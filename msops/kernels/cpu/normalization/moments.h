@@ -16,7 +16,13 @@ using W = WEIGHT_TYPE;  // Of the scale, the bias and the moving statistics.
 using Values = Vec<A>;
 
 constexpr int kStep = kLanes<T>;
+constexpr int64_t kSoon = 2048 / sizeof(T);  // How far ahead of a stream to fetch.
 constexpr int kProbes = PROBES;
+
+// A pass that only reads, or only writes, would leave half the way to memory idle.
+MSOPS_INLINE void fetch_early(const T* array, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(array) + offset * sizeof(T)), 0, 2);
+}
 
 // `probes` are offsets from the set's first element.
 MSOPS_INLINE A choose_pivot(const T* set, const int64_t* probes) {

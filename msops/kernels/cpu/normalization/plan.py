@@ -34,6 +34,8 @@ class Layout:
     units_per_task: int
     slot_bytes: int
     sum_bytes: int
+    lookahead: int
+    fetches_result: bool
 
     @property
     def units(self) -> int:
@@ -81,6 +83,8 @@ def plan_channels(sets: Sets, lanes: int, *, has_sums: bool) -> Layout:
     parts = -(-size // part_size)
     width = round_up(span or groups * sets.group_size, 16)
     sum_bytes = 8 * width * parts * MOST_TERMS if has_sums else 0
+    row = sets.channels * sets.plane
+    is_dense = sets.rows == 1 or groups * sets.plane > 4 * _STRETCH
     return Layout(
         samples=sets.samples,
         rows=sets.rows,
@@ -95,6 +99,8 @@ def plan_channels(sets: Sets, lanes: int, *, has_sums: bool) -> Layout:
         units_per_task=-(-_TASK_SIZE // size),
         slot_bytes=sum_bytes + 8 * width * MOST_COEFFICIENTS,
         sum_bytes=sum_bytes,
+        lookahead=max(8 * span, _STRETCH // 2) if span or is_dense else row,
+        fetches_result=parts == 1 and size <= _CACHED_SIZE // 2,
     )
 
 

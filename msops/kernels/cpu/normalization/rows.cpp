@@ -26,11 +26,12 @@ int64_t rows_together(const Params& p, int arrays) {
 }
 
 template <bool Centred>
-MSOPS_INLINE Moments row_moments(const T* row, int64_t length, double share,
+MSOPS_INLINE Moments row_moments(const T* row, const T* result, int64_t length, double share,
                                  const int64_t* probes) {
   if constexpr (!Centred) {
     double square = 0;
     sum_run<1>(0, length, &square, 1, [=](auto at, auto, Values* terms) MSOPS_INLINE_LAMBDA {
+      fetch_early(result, at.offset);
       terms[0] = at.get(row) * at.get(row);
     });
     return {0, 0, square * share, false};
@@ -39,6 +40,7 @@ MSOPS_INLINE Moments row_moments(const T* row, int64_t length, double share,
   for (int round = 0;; ++round) {
     double totals[2] = {};
     sum_run<2>(0, length, totals, 1, [=](auto at, auto, Values* terms) MSOPS_INLINE_LAMBDA {
+      fetch_early(result, at.offset);
       terms[0] = at.get(row) - pivot;
       terms[1] = terms[0] * terms[0];
     });
@@ -50,7 +52,7 @@ MSOPS_INLINE Moments row_moments(const T* row, int64_t length, double share,
 
 template <bool Centred>
 void normalize(const Params& p, const Buffers& buffers, int64_t begin, int64_t end) {
-  const T* x = buffers.input<T>(0);
+  const T *x = buffers.input<T>(0), *y = buffers.output<T>(0);
   const W *scale = buffers.input<W>(1), *bias = Centred ? buffers.input<W>(2) : nullptr;
   const int64_t length = p.length, together = rows_together(p, 1);
   const double share = 1.0 / length;
@@ -59,8 +61,8 @@ void normalize(const Params& p, const Buffers& buffers, int64_t begin, int64_t e
     const int64_t count = min(together, end - first);
     A centres[kMostTogether], inverses[kMostTogether], shifts[kMostTogether];
     for (int64_t i = 0; i < count; ++i) {
-      const Moments moments =
-          row_moments<Centred>(x + (first + i) * length, length, share, p.probes);
+      const Moments moments = row_moments<Centred>(
+          x + (first + i) * length, y + (first + i) * length, length, share, p.probes);
       const double inverse = inverse_deviation(moments.variance, p.epsilon);
       centres[i] = moments.centre;
       inverses[i] = inverse;
@@ -73,6 +75,7 @@ void normalize(const Params& p, const Buffers& buffers, int64_t begin, int64_t e
       const Values centre = splat<Values>(centres[i]), inverse = splat<Values>(inverses[i]);
       const Values shift = splat<Values>(shifts[i]);
       output.write((first + i) * length, 0, length, [=](auto at, auto own) MSOPS_INLINE_LAMBDA {
+        fetch_early(x, at.offset + together * length);
         if constexpr (!Centred) return at.get(x) * inverse * own.get(scale);
         return fma(fma(at.get(x) - centre, inverse, shift), own.get(scale), own.get(bias));
       });
@@ -95,11 +98,13 @@ MSOPS_INLINE RowGradient sum_gradient(const Params& p, const Buffers& buffers, i
                                       double share) {
   const T *dy = buffers.input<T>(0), *x = buffers.input<T>(1);
   const W* scale = buffers.input<W>(2);
+  const T* dx = buffers.output<T>(0);
   const A mean = buffers.input<A>(3)[row];
   const double inverse = inverse_deviation(buffers.input<A>(4)[row], p.epsilon);
   double totals[3] = {};
   sum_run<Centred ? 3 : 1>(row * p.length, p.length, totals, 1,
                            [=](auto at, auto own, Values* terms) MSOPS_INLINE_LAMBDA {
+                             fetch_early(dx, at.offset);
                              const Values seed = at.get(dy) * own.get(scale);
                              const Values distance = at.get(x) - mean;
                              terms[0] = seed * distance;
@@ -136,6 +141,8 @@ void differentiate(const Params& p, const Buffers& buffers, int64_t begin, int64
       const Values inverse = splat<Values>(row.inverse), shift = splat<Values>(row.shift);
       map::run<T, false, false>(
           (first + i) * length, 0, 0, length, [=](auto at, auto own, auto) MSOPS_INLINE_LAMBDA {
+            fetch_early(x, at.offset + together * length);
+            fetch_early(dy, at.offset + together * length);
             const Values seed = at.get(dy), xhat = fma(at.get(x) - row.mean, inverse, shift);
             const Values centred = seed * own.get(scale) - row.offset;
             at.put(dx, fma(xhat, splat<Values>(-row.slope), centred) * inverse);

@@ -25,6 +25,8 @@ struct Layout {
   int64_t units_per_task;  // If there is one part. Otherwise every unit has its own slot.
   int64_t slot_bytes;      // The sums of each part, then the coefficients.
   int64_t sum_bytes;
+  int64_t lookahead;    // How far ahead of the sums their inputs are fetched.
+  bool fetches_result;  // Whether the sums fetch the memory that is written next.
 
   int64_t units_per_sample() const { return channels / unit_channels; }
   int64_t units() const { return samples * units_per_sample(); }
