@@ -23,7 +23,7 @@ EXPECTED = {
     "no cpu kernel is registered": {*VIEWS, "CumSum", "TensorShape", "Unique"},
     "no cuda kernel is registered": {
         "CumSum",
-        *VIEWS, "TensorShape", "Unique", "MatMul", "BatchMatMul", "BatchNorm",
+        *VIEWS, "TensorShape", "Unique", "MatMul", "BatchMatMul",
         "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits",
     },
     "its output's shape depends on values, or it has no tensor input": {

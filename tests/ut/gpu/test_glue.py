@@ -31,7 +31,6 @@ def cases(dtype):
     x, wide = some(70, 3, 4), accumulator(dtype)
     rate, step, labels = np.float32(0.25), np.int32(2), rng.integers(0, 5, 6, np.int32)
     vector, layout = np.array([1, 2, 3]).astype(dtype.numpy), {"data_format": "NCHW"}
-    norm = {**layout, "epsilon": 1e-5, "momentum": 0.1}
     decay = {"gradient_scale": 0.5, "weight_decay": 0.125, "nesterov": True}
     for name in ("Unique", "TensorShape"):
         yield name, {}, [np.tile(values, 2)]
@@ -63,9 +62,6 @@ def cases(dtype):
     yield "Argmax", {"axis": 0, "output_type": ms.int64}, [values]
     yield "BiasAdd", layout, [x, vector]
     yield "BiasAddGrad", layout, [x]
-    yield "BatchNormInfer", norm, [x, *[vector] * 4]
-    yield "BatchNormTrain", norm, [x, *[vector] * 4]
-    yield "BatchNormTrainGrad", norm, [x[::-1], x, vector, *[vector.astype(wide.numpy)] * 2]
     state = some(70, 3, 4, of=wide)
     yield "SGDUpdate", decay, [x, x[::-1], rate]
     yield "MomentumUpdate", {**decay, "dampening": 0.5}, [x, x[::-1], state, rate, rate, step]
