@@ -7,7 +7,7 @@ import math
 from msops.common.dtype import int64
 from msops.common.spec import Array, Arrays, OpSpec, Shape, Specs, TensorSpec
 from msops.infer.adaptive import ADAPTIVE_MAX
-from msops.infer.resize import RESAMPLE_GRAD, extents_of
+from msops.infer.resize import RESAMPLE_GRAD, Extents, extents_of
 from msops.kernels.kernel_mod import KernelMod
 from msops.kernels.registry import choose_kernel
 
@@ -34,6 +34,14 @@ def _shaped(specs: Specs, shape: Shape) -> list[TensorSpec]:
     return [TensorSpec(shape, spec.dtype) for spec in specs]
 
 
+def window_sizes(extents: Extents) -> list[tuple[int, int]]:
+    """The input's and the output's size on three axes. Last axes that are pooled whole are one."""
+    sizes = list(zip(extents.inputs, extents.outputs, strict=True))
+    while len(sizes) > 1 and sizes[-1][1] == sizes[-2][1] == 1:
+        sizes[-2:] = [(sizes[-2][0] * sizes[-1][0], 1)]
+    return [(1, 1)] * (3 - len(sizes)) + sizes
+
+
 def borrow_pooling(owner: KernelMod, inputs: Specs, outputs: Specs) -> Borrowed | None:
     """Ordinary pooling, if the operator's windows are all alike and there are several."""
     op = owner.op
@@ -43,7 +51,7 @@ def borrow_pooling(owner: KernelMod, inputs: Specs, outputs: Specs) -> Borrowed 
     extents = extents_of(op, (outputs if is_gradient else inputs)[0].shape)
     sizes = list(zip(extents.inputs, extents.outputs, strict=True))
     is_trivial = math.prod(extents.outputs) <= 1 or extents.outputs == extents.inputs
-    if is_trivial or any(n % m for n, m in sizes):
+    if is_trivial or not extents.planes * extents.channels or any(n % m for n, m in sizes):
         return None
     window, spatial = tuple(n // m for n, m in sizes), "DHW"[-len(sizes) :]
     before = (extents.planes,) if extents.after else (1, extents.planes)

@@ -1,0 +1,1 @@
+"""Adaptive max pooling in CUDA."""
