@@ -80,7 +80,7 @@ class ScatterWinners(KernelMod):
     def resize(self, inputs: Specs, outputs: Specs) -> None:
         extents = extents_of(self.op, outputs[0].shape)
         dx, dy = (
-            (extents.planes, math.prod(sizes), extents.channels)
+            (extents.planes, math.prod(sizes), *extents.after)
             for sizes in (extents.inputs, extents.outputs)
         )
         op = OpSpec("GatherDGradV2", {"dim": 1, "input_shape": dx}, self.op.label)

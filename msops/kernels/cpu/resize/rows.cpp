@@ -109,7 +109,10 @@ class Widths {
         for (int r = 0; r < kRows; ++r) sums[r] /= divisor;
       }
       MSOPS_UNROLL
-      for (int r = 0; r < kRows; ++r) store_some(targets[r] + at, sums[r], lanes);
+      for (int r = 0; r < kRows; ++r) {
+        fetch_ahead(targets[r] + at);
+        store_some(targets[r] + at, sums[r], lanes);
+      }
     }
   }
 
@@ -128,6 +131,7 @@ class Widths {
           const Vector weight = load(weights + at);
           MSOPS_UNROLL
           for (int r = 0; r < kRows; ++r) {
+            fetch_ahead(sources_[r] + cell + at);
             sums[r] = fma(load(sources_[r] + cell + at), weight, sums[r]);
           }
         }
@@ -172,11 +176,37 @@ static int for_each_chunk(const Rows& p, const Buffers& buffers, Body body) {
   return 0;
 }
 
+template <int kCount, class In, class Out>
+MSOPS_INLINE void mix_few_rows(const Taps& rows, int64_t row, const In* x, Out* y, int64_t length) {
+  const In* runs[kCount];
+  Number weights[kCount];
+  MSOPS_UNROLL
+  for (int tap = 0; tap < kCount; ++tap) {
+    runs[tap] = x + rows.cells[rows.starts[row] + tap] * length;
+    weights[tap] = rows.weights[rows.starts[row] + tap];
+  }
+  mix_few(runs, weights, rows.divisors[row], y, length);
+}
+
 // Writes the chunk's rows of one plane. Rows are `length` long, and follow one another.
 template <class In, class Out>
 static void mix_rows(const Taps rows, const Chunk& chunk, const In* x, Out* y, int64_t length) {
   Mixer<In> mixer;
   for (int64_t row = chunk.first; row < chunk.last; ++row, y += length) {
+    switch (rows.starts[row + 1] - rows.starts[row]) {
+      case 1:
+        mix_few_rows<1>(rows, row, x, y, length);
+        continue;
+      case 2:
+        mix_few_rows<2>(rows, row, x, y, length);
+        continue;
+      case 3:
+        mix_few_rows<3>(rows, row, x, y, length);
+        continue;
+      case 4:
+        mix_few_rows<4>(rows, row, x, y, length);
+        continue;
+    }
     for (int64_t at = 0; at < length; at += STRIP) {
       mixer.begin(min(length - at, int64_t{STRIP}));
       for (int64_t tap = rows.starts[row]; tap < rows.starts[row + 1]; ++tap) {

@@ -26,6 +26,40 @@ MSOPS_INLINE void store_some(Out* to, Vector values, int64_t count) {
   }
 }
 
+// Asks for the memory so far beyond an address, which need not be part of any array. The processor
+// does not foresee several streams within one page, or the step to the next page.
+constexpr int64_t kAheadBytes = 4096;
+MSOPS_INLINE void fetch_ahead(const void* address, int64_t bytes = kAheadBytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes));
+}
+
+// The weighted sum of a few runs, whose addresses and weights stay in registers.
+template <int kCount, class In, class Out>
+MSOPS_INLINE void mix_few(const In* const (&runs)[kCount], const Number (&weights)[kCount],
+                          Number divisor, Out* y, int64_t length) {
+  const auto sum_of = [&](auto read) MSOPS_INLINE_LAMBDA {
+    Vector sum = read(runs[0]) * weights[0];
+    MSOPS_UNROLL
+    for (int tap = 1; tap < kCount; ++tap) {
+      sum = fma(read(runs[tap]), splat<Vector>(weights[tap]), sum);
+    }
+    if (__builtin_expect(divisor != 1, false)) sum /= divisor;
+    return sum;
+  };
+  int64_t at = 0;
+  for (; at + kWidth <= length; at += kWidth) {
+    fetch_ahead(y + at, kAheadBytes / 2);
+    store(y + at, sum_of([at](const In* run) MSOPS_INLINE_LAMBDA {
+            fetch_ahead(run + at);
+            return load(run + at);
+          }));
+  }
+  if (const int64_t rest = length - at) {
+    const auto read = [=](const In* run) MSOPS_INLINE_LAMBDA { return load_first(run + at, rest); };
+    store_first(y + at, sum_of(read), rest);
+  }
+}
+
 // Adds up any number of weighted runs, all of one length of at most STRIP elements. A batch of
 // runs is summed in registers, several batches in `partial_`, and those in `totals_`, as doubles.
 template <class In>
@@ -66,7 +100,9 @@ class Mixer {
         const Vector weight = splat<Vector>(weights_[tap]);
         const In* run = runs_[tap] + at;
         MSOPS_UNROLL
-        for (int k = 0; k < kUnroll; ++k) sums[k] = fma(load(run + k * kWidth), weight, sums[k]);
+        for (int k = 0; k < kUnroll; ++k) {
+          sums[k] = fma(load(run + k * kWidth), weight, sums[k]);
+        }
       }
       MSOPS_UNROLL
       for (int k = 0; k < kUnroll; ++k) put(at + k * kWidth, sums[k], kWidth);
