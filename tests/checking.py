@@ -29,6 +29,7 @@ EXPECTED = {
     "its output's shape depends on values, or it has no tensor input": {
         "BartlettWindow", "BlackmanWindow", "HammingWindow", "KaiserWindow", "Fill", "Unique",
     },
+    "the kernel has no .cu file": {"AdaptiveMaxPool2DGrad", "AdaptiveMaxPool3DGrad"},  # GatherD's.
     "its `bind` needs a size, so it would run in pynative mode": {"Squeeze"},
     "no sample has a channels-last form": {
         "ResizeArea",

@@ -212,3 +212,69 @@ def test_an_assigned_setting_takes_effect_or_raises():
     with pytest.raises(ValueError, match="'output_size'"):
         layer.output_size = -3
     assert layer(x).shape == (1, 1, 2, 3)
+
+
+def random_call(rng):
+    rank = int(rng.integers(1, 4))
+    longest = (400, 40, 9)[rank - 1]
+    shape = (
+        2,
+        int(rng.choice([1, 3, 20, 70, 1100 if rank == 2 else 5])),
+        *rng.integers(1, longest, rank),
+    )
+    size = tuple(int(n) for n in rng.integers(1, rng.choice([3, longest]), rank))
+    mode = rng.choice(["nearest", "area", "max", ("linear", "bicubic", "trilinear")[rank - 1]])
+    layout = FORMATS[rank + 2] if rng.integers(2) else None
+    x = np.moveaxis(rng.standard_normal(shape), 1, -1 if layout else 1)
+    if mode == "max":
+        return partial(
+            getattr(mint, f"adaptive_max_pool{rank}d"), output_size=size, data_format=layout
+        ), x
+    return partial(mint.interpolate, size=size, mode=str(mode), data_format=layout), x
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [
+        (ms.float32, 2e-6),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [(ms.float64, 1e-14), (ms.float16, 2**-10), (ms.bfloat16, 2**-7)]
+        ),
+    ],
+)
+def test_random_shapes_agree_with_the_reference_on_any_cores(dtype, tolerance):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        function, x = random_call(rng)
+        x = x.astype(dtype.numpy)
+        with ms.use_backend("reference"):
+            dy = normal(function(x).shape, dtype.numpy)
+            expected = with_gradient(function, x, dy)
+        with ms.use_backend("cpu"):
+            found = with_gradient(function, x, dy)
+            with ms.use_cores(1):
+                alone = with_gradient(function, x, dy)
+        for ours, single, theirs in zip(found, alone, expected, strict=True):
+            assert ours.tobytes() == single.tobytes()
+            ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+            np.testing.assert_allclose(ours, theirs, 0, tolerance * max(abs(theirs).max(), 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["interpolate", *(f"adaptive_{k}_pool{n}d" for k in ("avg", "max") for n in (1, 2, 3))]
+)
+def test_pytorchs_own_samples(name):
+    torch = pytest.importorskip("torch")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    infos = [info for info in op_db if info.name == f"nn.functional.{name}"]
+    samples = [each for info in infos for each in info.sample_inputs("cpu", torch.float32)]
+    assert samples
+    for sample in samples:
+        theirs = getattr(torch.nn.functional, name)(sample.input, *sample.args, **sample.kwargs)
+        ours = getattr(mint, name)(sample.input.numpy(), *sample.args, **sample.kwargs)
+        pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
+        for found, expected in pairs:
+            torch.testing.assert_close(torch.from_numpy(found.asnumpy()), expected)

@@ -81,10 +81,10 @@ class _Resize(Primitive):
     def _set_flags(self, align_corners: bool, half_pixel_centers: bool) -> None:
         self._coordinates = flagged_coordinates(self.name, align_corners, half_pixel_centers)
 
-    def _set_transformation(self, mode: str) -> None:
+    def _set_transformation(self, mode: str, unaligned: str = "half_pixel_or_first") -> None:
         name, modes = "coordinate_transformation_mode", ("align_corners", "half_pixel")
         is_aligned = Validator(self.name).check_choice(name, mode, modes) == "align_corners"
-        self._coordinates = "align_corners" if is_aligned else "half_pixel_or_first"
+        self._coordinates = "align_corners" if is_aligned else unaligned
 
 
 class _ToSize(_Resize):
@@ -366,7 +366,7 @@ class _WithMode(_Resize):
 
     def _set_mode(self, transformation: str, mode: str) -> None:
         check = Validator(self.name)
-        self._set_transformation(transformation)
+        self._set_transformation(transformation, "half_pixel")
         self._mode = check.check_choice("mode", mode, ("nearest", "linear", "cubic"))
         if mode == "nearest":
             if transformation != "half_pixel":
