@@ -9,7 +9,7 @@ RESIZES = {name for name in ops.__all__ if name.startswith(("Adaptive", "Resize"
 RESIZE_GRADS = {name for name in RESIZES if "Grad" in name}
 # Made of other operators in the front end. test_everyday.py and test_random.py hold these.
 FRONT_ENDS = {
-    "Dropout", "Dropout2D", "Dropout3D", "Eye", "L2Normalize", "LpNorm", "OneHot", "Ones",
+    "Dropout", "Dropout2D", "Dropout3D", "Eye", "OneHot", "Ones",
     "OnesLike", "Rank", "ReduceAll", "ReduceAny", "Roll", "Sort", "Split", "StandardNormal", "Tile",
     "TopK", "UniformReal", "Unstack", "Zeros", "ZerosLike",
 }  # fmt: skip

@@ -5,17 +5,13 @@ from msops.nn.basic import Dense, Flatten, Identity, ReLU
 from msops.nn.cell import Cell
 from msops.nn.container import CellList, SequentialCell
 from msops.nn.convolution import Conv1d, Conv2d, Conv2dTranspose, Conv3d
-from msops.nn.loss import CrossEntropyLoss, LossBase, MSELoss, SoftmaxCrossEntropyWithLogits
-from msops.nn.optimizer import SGD, Adam, Momentum, Optimizer
 from msops.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
 from msops.nn.training import TrainOneStepCell, WithLossCell
 
 __all__ = [
-    "SGD", "Adam", "AvgPool1d", "AvgPool2d", "AvgPool3d",
-    "Cell", "CellList", "Conv1d", "Conv2d", "Conv2dTranspose", "Conv3d",
-    "CrossEntropyLoss", "Dense", "Flatten", "Identity", "LossBase", "MSELoss", "MaxPool1d",
-    "MaxPool2d", "MaxPool3d", "Momentum", "Optimizer", "ReLU", "SequentialCell",
-    "SoftmaxCrossEntropyWithLogits", "TrainOneStepCell", "WithLossCell",
+    "AvgPool1d", "AvgPool2d", "AvgPool3d", "Cell", "CellList", "Conv1d", "Conv2d",
+    "Conv2dTranspose", "Conv3d", "Dense", "Flatten", "Identity", "MaxPool1d", "MaxPool2d",
+    "MaxPool3d", "ReLU", "SequentialCell", "TrainOneStepCell", "WithLossCell",
 ]  # fmt: skip
 
 # The families that list their own names. Each has two lines:
@@ -44,3 +40,9 @@ from msops.nn.lp_pooling import *
 __all__ += _public_names("msops.nn.lp_pooling")
 from msops.nn.unpooling import *
 __all__ += _public_names("msops.nn.unpooling")
+from msops.nn.encoding import *
+__all__ += _public_names("msops.nn.encoding")
+from msops.nn.loss import *
+__all__ += _public_names("msops.nn.loss")
+from msops.nn.optimizer import *
+__all__ += _public_names("msops.nn.optimizer")

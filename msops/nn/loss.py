@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from msops import ops
-from msops.common.dim import is_static
-from msops.common.dtype import FLOATS, HALVES, INDICES, DType, accumulator
+from msops.common.dtype import FLOATS
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.nn.cell import Cell
+from msops.ops.criteria import (
+    REDUCTIONS,
+    CrossEntropy,
+    check_classes,
+    pick,
+    reduced,
+    rounded,
+    weighted,
+    widened,
+)
 from msops.ops.elementwise.promotion import as_operand, common_dtype
 
-__all__ = ["CrossEntropyLoss", "LossBase", "MSELoss", "SoftmaxCrossEntropyWithLogits"]
-
-_REDUCTIONS = ("mean", "sum", "none")
+__all__ = [
+    "BCELoss", "BCEWithLogitsLoss", "CrossEntropyLoss", "L1Loss", "LossBase", "MSELoss", "NLLLoss",
+    "SmoothL1Loss", "SoftmaxCrossEntropyWithLogits",
+]  # fmt: skip
 
 
 class LossBase(Cell):
@@ -27,7 +36,7 @@ class LossBase(Cell):
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
         self._check = Validator(type(self).__name__)
-        self.reduction = self._check.check_choice("reduction", reduction, _REDUCTIONS)
+        self.reduction = self._check.check_choice("reduction", reduction, REDUCTIONS)
 
     def get_loss(self, x: Tensor, weights: Any = None) -> Any:
         """Reduces `x * weights`. A weight of 0 leaves out even an infinite loss."""
@@ -35,10 +44,8 @@ class LossBase(Cell):
         if weights is not None:
             weights = as_operand(self._check.operator, "weights", weights)
             dtype = common_dtype(self._check.operator, x, weights)
-            x = _weighted(_widened(x), weights) if dtype in FLOATS else x * weights
-        if self.reduction != "none":
-            x = _widened(x).mean() if self.reduction == "mean" else x.sum()
-        return _rounded(x, dtype)
+            x = weighted(widened(x), weights) if dtype in FLOATS else x * weights
+        return rounded(reduced(x, self.reduction), dtype)
 
     def _tensors(self, logits: Any, labels: Any) -> tuple[Tensor, Tensor]:
         name = self._check.operator
@@ -52,7 +59,7 @@ class _CheckedLoss(LossBase):
         super().__setattr__(name, self._checked(name, value))
 
     def _checked(self, name: str, value: Any) -> Any:
-        return self._check.check_choice(name, value, _REDUCTIONS) if name == "reduction" else value
+        return self._check.check_choice(name, value, REDUCTIONS) if name == "reduction" else value
 
 
 class MSELoss(_CheckedLoss):
@@ -67,8 +74,8 @@ class MSELoss(_CheckedLoss):
     def construct(self, logits: Any, labels: Any) -> Any:
         logits, labels = self._tensors(logits, labels)
         dtype = common_dtype(self._check.operator, logits, labels)
-        difference = _widened(logits) - _widened(labels)
-        return _rounded(self.get_loss(difference * difference), dtype)
+        difference = widened(logits) - widened(labels)
+        return rounded(self.get_loss(difference * difference), dtype)
 
 
 class SoftmaxCrossEntropyWithLogits(_CheckedLoss):
@@ -102,13 +109,13 @@ class SoftmaxCrossEntropyWithLogits(_CheckedLoss):
             return self._sparse_mean(logits, labels)
         if self.sparse:
             check.check_rank("logits", logits.shape, 2)
-            _check_classes(check, logits, labels, 1)
-            losses = -_pick(ops.log_softmax(_widened(logits), 1), labels, 1)
+            check_classes(check, logits, labels, 1)
+            losses = -pick(ops.log_softmax(widened(logits), 1), labels, 1)
         else:
             check.check_type_name("logits", logits.dtype, FLOATS)
             check.check_same_dtype("labels", labels.dtype, "logits", logits.dtype)
-            losses = self._dense(_widened(logits), _widened(labels))[0]
-        return _rounded(self.get_loss(losses), logits.dtype)
+            losses = self._dense(widened(logits), widened(labels))[0]
+        return rounded(self.get_loss(losses), logits.dtype)
 
 
 class CrossEntropyLoss(_CheckedLoss):
@@ -156,87 +163,63 @@ class CrossEntropyLoss(_CheckedLoss):
         return super()._checked(name, value)
 
     def construct(self, logits: Any, labels: Any) -> Any:
-        check, (logits, labels) = self._check, self._tensors(logits, labels)
-        dtype = check.check_type_name("logits", logits.dtype, FLOATS)
-        if not logits.ndim:
-            check.fail("logits", "of rank 1 or more", "shape ()")
-        axis, work = min(1, logits.ndim - 1), accumulator(dtype)
-        logits, weight = logits.astype(work), self.weight
-        if weight is not None:
-            _check_shape(check, "weight", weight, logits.shape[axis : axis + 1])
-            weight = weight.astype(work)
-        if labels.dtype in FLOATS:
-            _check_shape(check, "labels", labels, logits.shape)
-            return self._of_probabilities(logits, labels.astype(work), weight, axis).astype(dtype)
-        _check_classes(check, logits, labels, axis)
-        return self._of_classes(logits, labels, weight, axis).astype(dtype)
-
-    def _of_probabilities(self, logits: Any, labels: Any, weight: Any, axis: int) -> Any:
-        if not self.label_smoothing:
-            # A row that is all masked has no softmax, and needs none if its labels are all 0.
-            is_masked = logits.max(axis=axis, keepdims=True) == -math.inf
-            is_unused = (labels != 0).sum(axis, keepdims=True) == 0
-            logits = ops.where(is_masked & is_unused, 0, logits)
-        surprise = -ops.log_softmax(logits, axis)
-        shares = labels if weight is None else labels * _along(weight, logits, axis)
-        loss = _weighted(surprise, shares).sum(axis)
-        return self.get_loss(self._smoothed(loss, surprise, weight, axis))
-
-    def _of_classes(self, logits: Any, labels: Any, weight: Any, axis: int) -> Any:
-        counted = labels != self.ignore_index
-        labels = ops.where(counted, labels, 0)
-        # What an ignored row holds must not reach the gradient as 0 * NaN.
-        logits = ops.where(ops.expand_dims(counted, axis), logits, 0)
-        surprise = -ops.log_softmax(logits, axis)
-        loss, shares = _pick(surprise, labels, axis), counted.astype(logits.dtype)
-        if weight is not None:
-            shares = shares * ops.gather(weight, labels, 0)
-            loss = _weighted(loss, shares)
-        loss = ops.where(counted, self._smoothed(loss, surprise, weight, axis), 0)
-        return loss.sum() / shares.sum() if self.reduction == "mean" else self.get_loss(loss)
-
-    def _smoothed(self, loss: Any, surprise: Any, weight: Any, axis: int) -> Any:
-        share = self.label_smoothing
-        if not share:
-            return loss
-        if weight is not None:
-            surprise = _weighted(surprise, _along(weight, surprise, axis))
-        return _weighted(loss, 1 - share) + share * surprise.mean(axis)
+        settings = self.weight, self.ignore_index, self.reduction, self.label_smoothing
+        return CrossEntropy(self._check, *settings, self.get_loss)(*self._tensors(logits, labels))
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.astype(accumulator(x.dtype)) if x.dtype in HALVES else x
+class NLLLoss(CrossEntropyLoss):
+    """`CrossEntropyLoss` of class numbers, for inputs that are already log-probabilities."""
+
+    def __init__(
+        self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean"
+    ) -> None:
+        super().__init__(weight, ignore_index, reduction)
+
+    def construct(self, logits: Any, labels: Any) -> Any:
+        return ops.nll_loss(logits, labels, self.weight, self.ignore_index, self.reduction)
 
 
-def _rounded(x: Tensor, dtype: DType) -> Tensor:
-    """Undoes `_widened`."""
-    return x.astype(dtype) if dtype in HALVES and x.dtype is not dtype else x
+class L1Loss(_CheckedLoss):
+    """`ops.l1_loss` as a layer."""
+
+    def construct(self, logits: Any, labels: Any) -> Any:
+        return ops.l1_loss(logits, labels, self.reduction)
 
 
-def _weighted(loss: Any, factor: Any) -> Any:
-    """`loss * factor`, in which 0 times an infinite loss is 0."""
-    if isinstance(factor, int | float) and factor:
-        return loss * factor
-    return ops.where((loss == math.inf) & (factor == 0), 0, loss) * factor
+class SmoothL1Loss(_CheckedLoss):
+    """`ops.smooth_l1_loss` as a layer."""
+
+    def __init__(self, beta: float = 1.0, reduction: str = "none") -> None:
+        super().__init__(reduction)
+        self.beta = self._check.check_number("beta", beta, 0)
+
+    def construct(self, logits: Any, labels: Any) -> Any:
+        return ops.smooth_l1_loss(logits, labels, self.beta, self.reduction)
 
 
-def _along(weight: Tensor, x: Tensor, axis: int) -> Tensor:
-    return weight.reshape((-1,) + (1,) * (x.ndim - axis - 1))
+class BCELoss(_CheckedLoss):
+    """`ops.binary_cross_entropy` as a layer."""
+
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.weight = weight
+
+    def construct(self, logits: Any, labels: Any) -> Any:
+        return ops.binary_cross_entropy(logits, labels, self.weight, self.reduction)
 
 
-def _check_shape(check: Validator, name: str, x: Tensor, expected: tuple[int, ...]) -> None:
-    check.check_rank(name, x.shape, len(expected))
-    if is_static(x.shape + expected):
-        check.check_shape(name, x.shape, expected)
+class BCEWithLogitsLoss(_CheckedLoss):
+    """`ops.binary_cross_entropy_with_logits` as a layer."""
 
+    def __init__(
+        self,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        pos_weight: Tensor | None = None,
+    ) -> None:
+        super().__init__(reduction)
+        self.weight, self.pos_weight = weight, pos_weight
 
-def _check_classes(check: Validator, logits: Tensor, labels: Tensor, axis: int) -> None:
-    check.check_type_name("labels", labels.dtype, INDICES)
-    _check_shape(check, "labels", labels, logits.shape[:axis] + logits.shape[axis + 1 :])
-
-
-def _pick(values: Tensor, labels: Tensor, axis: int) -> Any:
-    """The value at each label. A label that is no class raises, a negative one included."""
-    labels = ops.where(labels < 0, 2**31 - 1, labels)  # GatherD would count it from the end.
-    column = labels.reshape((*labels.shape[:axis], 1, *labels.shape[axis:]))
-    return ops.gather_elements(values, axis, column).reshape(labels.shape)
+    def construct(self, logits: Any, labels: Any) -> Any:
+        settings = self.weight, self.pos_weight, self.reduction
+        return ops.binary_cross_entropy_with_logits(logits, labels, *settings)

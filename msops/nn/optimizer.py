@@ -18,7 +18,7 @@ from msops.nn.cell import Cell
 from msops.runtime.dispatch import as_outputs, call
 from msops.runtime.mutation import assign_all
 
-__all__ = ["SGD", "Adam", "Momentum", "Optimizer"]
+__all__ = ["SGD", "Adam", "AdamWeightDecay", "Momentum", "Optimizer"]
 
 _GROUP_KEYS = ("params", "lr", "weight_decay")
 
@@ -298,7 +298,23 @@ class Momentum(Optimizer):
         return {"dampening": 0.0, "nesterov": self.use_nesterov}
 
 
-class Adam(Optimizer):
+class _WithMoments(Optimizer):
+    """Checks the settings that the Adams share."""
+
+    def _checked(self, name: str, value: Any) -> Any:
+        check, value = self._check, super()._checked(name, value)
+        if name in ("beta1", "beta2"):
+            value = check.check_number(name, _number(check, name, value))
+            if not 0 < value < 1:
+                check.fail(name, "above 0 and below 1", value)
+        elif name == "eps":
+            value = _positive(check, name, _number(check, name, value))
+        elif name == "use_amsgrad" and value:
+            raise UnsupportedError("use_amsgrad=True in 'Adam'")
+        return value
+
+
+class Adam(_WithMoments):
     r"""Adam, in MindSpore's form: `eps` is added before the bias correction, not after it.
 
     .. math::
@@ -343,18 +359,6 @@ class Adam(Optimizer):
         self.moment1, self.moment2 = self._zero_state("moment1"), self._zero_state("moment2")
         self.update_count = _counter("update_count")
 
-    def _checked(self, name: str, value: Any) -> Any:
-        check, value = self._check, super()._checked(name, value)
-        if name in ("beta1", "beta2"):
-            value = check.check_number(name, _number(check, name, value))
-            if not 0 < value < 1:
-                check.fail(name, "above 0 and below 1", value)
-        elif name == "eps":
-            value = _positive(check, name, _number(check, name, value))
-        elif name == "use_amsgrad" and value:
-            raise UnsupportedError("use_amsgrad=True in 'Adam'")
-        return value
-
     def _attrs(self) -> dict[str, Any]:
         return {
             "beta1": self.beta1,
@@ -362,6 +366,42 @@ class Adam(Optimizer):
             "epsilon": self.eps,
             "nesterov": self.use_nesterov,
         }
+
+
+class AdamWeightDecay(_WithMoments):
+    r"""Adam with no bias correction, and with a decay that does not pass through the moments.
+
+    .. math::
+        w \leftarrow w - \text{lr} (\frac{m}{\sqrt{v} + \epsilon} + \text{weight\_decay} \cdot w)
+
+    `Adam` describes the moments, and `Optimizer` the other arguments.
+
+    Examples:
+        >>> import msops as ms
+        >>> w = ms.Parameter([4.0], name="w")
+        >>> ms.nn.AdamWeightDecay([w], learning_rate=0.5, weight_decay=0.25)((ms.Tensor([0.0]),))
+        >>> print(w.asnumpy())
+        [3.5]
+    """
+
+    _operator = "AdamWeightDecayUpdate"
+    _states = ("moments1", "moments2")
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        learning_rate: Any = 1e-3,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(learning_rate, params, weight_decay)
+        self.beta1, self.beta2, self.eps = beta1, beta2, eps
+        self.moments1, self.moments2 = self._zero_state("adam_m"), self._zero_state("adam_v")
+
+    def _attrs(self) -> dict[str, Any]:
+        return {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.eps}
 
 
 def missing_update_counts(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -266,3 +266,5 @@ from msops.ops.unpooling import *
 __all__ += _public_names("msops.ops.unpooling")
 from msops.ops.window import KaiserWindow, kaiser_window
 __all__ += ["KaiserWindow", "kaiser_window"]
+from msops.ops.criteria import *
+__all__ += _public_names("msops.ops.criteria")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from msops.common.dim import is_static
 from msops.common.dtype import INTEGERS
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
@@ -14,7 +13,6 @@ from msops.ops.activation import sigmoid, softmax
 from msops.ops.arguments import Bound, as_axis, described, run
 from msops.ops.elementwise.activation_records import GRADIENTS
 from msops.ops.elementwise.operands import clamp, select
-from msops.ops.layout.reshaping import is_size
 from msops.ops.layout.splitting import narrow
 from msops.ops.primitive import Primitive, cached_op, prim_attr_register
 
@@ -57,15 +55,7 @@ def _bind_gelu(x: Any, approximate: Any) -> Bound:
 
 
 def _bind_prelu(x: Any, weight: Any) -> Bound:
-    check = Validator("PReLU")
-    x, weight = as_tensor(x, "PReLU", "input"), as_tensor(weight, "PReLU", "weight")
-    channels = x.shape[1] if x.ndim > 1 else 1
-    is_known = is_static((channels, weight.size))
-    if weight.ndim > 1 or (is_known and weight.size not in (1, channels)):
-        allowed = "one slope, or one for each place along the input's axis 1"
-        check.fail("weight", allowed, f"shape {weight.shape} for an input of shape {x.shape}")
-    shape = () if is_size(weight.size, 1) or x.ndim < 2 else (channels, *(1,) * (x.ndim - 2))
-    return _PRELU, (x, weight.reshape(shape))
+    return _PRELU, (as_tensor(x, "PReLU", "input"), as_tensor(weight, "PReLU", "weight"))
 
 
 class _Activation(Primitive):

@@ -13,12 +13,13 @@ from msops.ops.elementwise.operands import clamp, select
 from msops.ops.elementwise.promotion import cast
 from msops.ops.elementwise.special import isfinite
 from msops.ops.elementwise.unary import stop_gradient
+from msops.ops.normalization.vector import vector_norm
 from msops.ops.primitive import Primitive, prim_attr_register
 from msops.ops.reduction import ReduceSum, reduce_over
 
 __all__ = [
-    "L2Normalize", "LpNorm", "ReduceAll", "ReduceAny", "all", "any", "logsumexp", "reduce_sum",
-    "std", "std_mean", "var", "var_mean",
+    "ReduceAll", "ReduceAny", "all", "any", "logsumexp", "reduce_sum", "std", "std_mean", "var",
+    "var_mean",
 ]  # fmt: skip
 
 Axes = tuple[int, ...]
@@ -35,10 +36,9 @@ def _widened(operator: str, input: Any, axis: Any) -> tuple[Tensor, Axes]:
     return x.to(accumulator(x.dtype)), _axes(operator, x, axis)
 
 
-def _root(x: Tensor, degree: float = 2) -> Tensor:
-    """With a gradient of 0 at 0, where the norm that it belongs to has a corner."""
-    safe = select(x == 0, 1, x)
-    return select(x == 0, 0, safe.sqrt() if degree == 2 else safe ** (1 / degree))
+def _root(x: Tensor) -> Tensor:
+    """With a gradient of 0 at 0, where a deviation has a corner."""
+    return select(x == 0, 0, select(x == 0, 1, x).sqrt())
 
 
 def _moments(
@@ -92,16 +92,10 @@ def logsumexp(input: Any, dim: Any, keepdim: bool = False) -> Tensor:
     return _like(input, total.log() + peak.reshape(total.shape))
 
 
-def vector_norm(operator: str, input: Any, p: float, axis: Any, keep_dims: bool) -> Tensor:
-    """In the accumulator's dtype."""
+def wide_norm(operator: str, input: Any, p: float, axis: Any, keep_dims: bool) -> Tensor:
+    """The p-norm, in the accumulator's dtype."""
     x, axes = _widened(operator, input, axis)
-    if math.isinf(Validator(operator).check_number("p", p)):
-        return reduce_over("ReduceMax" if p > 0 else "ReduceMin", x.abs(), axes, keep_dims)
-    if p in (0, 1):
-        return reduce_over("ReduceSum", x.abs() if p else (x != 0).to(x.dtype), axes, keep_dims)
-    powers = x.square() if p == 2 else x.abs() ** p
-    total = reduce_over("ReduceSum", powers, axes, keep_dims)
-    return _root(total, p) if p > 0 else total ** (1 / p)
+    return vector_norm(x, Validator(operator).check_number("p", p), axes, keep_dims)
 
 
 def any(input: Any, axis: Any = None, keep_dims: bool = False) -> Tensor:
@@ -167,61 +161,3 @@ class ReduceAny(Primitive):
 
     def __call__(self, x: Any, axis: Any = ()) -> Tensor:
         return any(x, axis, self.attrs["keep_dims"])
-
-
-@described(
-    "input: Of a float type.",
-    args="axis (int or sequence): The axes to reduce.\np (int): The order. Default: 2.\n"
-    f"{_KEEP_DIMS}\nepsilon (float): The least result. Default: 1e-12.",
-    output="Tensor of the same dtype.",
-)
-class LpNorm(Primitive):
-    r"""Takes the p-norm over axes.
-
-    .. math:: y = \max((\sum_i |x_i|^p)^{1 / p}, \epsilon)
-
-    Examples:
-        >>> print(ms.ops.LpNorm(0)(ms.Tensor([3.0, 4.0])))
-        5.0
-    """
-
-    @prim_attr_register
-    def __init__(
-        self, axis: Any, p: int = 2, keep_dims: bool = False, epsilon: float = 1e-12
-    ) -> None:
-        check = Validator(self.name)
-        check.check_value_type("axis", axis, (int, tuple, list))
-        check.check_int("p", p, 0)
-        check.check_bool("keep_dims", keep_dims)
-        check.check_number("epsilon", epsilon)
-
-    def __call__(self, input: Any) -> Tensor:
-        attrs = self.attrs
-        norm = vector_norm(self.name, input, attrs["p"], attrs["axis"], attrs["keep_dims"])
-        return _like(input, clamp(norm, attrs["epsilon"]))
-
-
-@described(
-    "x: Of a float type.",
-    args="axis (int): The axis of the vectors. Default: 0.\n"
-    "epsilon (float): The least squared length that it divides by. Default: 1e-4.",
-)
-class L2Normalize(Primitive):
-    r"""Scales each vector along an axis to a length of 1.
-
-    .. math:: y = x / \sqrt{\max(\sum_i x_i^2, \epsilon)}
-
-    Examples:
-        >>> print(ms.ops.L2Normalize()(ms.Tensor([3.0, 4.0])))
-        [0.6 0.8]
-    """
-
-    @prim_attr_register
-    def __init__(self, axis: Any = 0, epsilon: float = 1e-4) -> None:
-        Validator(self.name).check_ints("axis", axis, 1)
-        Validator(self.name).check_number("epsilon", epsilon)
-
-    def __call__(self, x: Any) -> Tensor:
-        wide, axes = _widened(self.name, x, self.attrs["axis"])
-        squares = reduce_over("ReduceSum", wide.square(), axes, True)
-        return _like(x, wide / clamp(squares, self.attrs["epsilon"]).sqrt())

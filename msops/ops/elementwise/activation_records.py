@@ -22,7 +22,7 @@ from msops.ops.elementwise.operands import clamp, select
 GRADIENTS: dict[str, Callable[..., Tensor]] = {}
 ACTIVATION_GRAD = "ActivationGrad"
 
-newcomers.update((ACTIVATION_GRAD, "PReLU"))
+newcomers.add(ACTIVATION_GRAD)
 
 _FAR = 2000  # Beyond it every exponential tail is 0, even in float64.
 _BOUNDED = f"(x < -{_FAR} ? -{_FAR} : x)"  # Which keeps -inf * 0 from being NaN.
@@ -244,14 +244,3 @@ _declare(
     "abs(x) <= lambd ? 0 : x - copysign(lambd, x)",
     _shrink_gradient, attributes=("lambd",), ulps=1,
 )  # fmt: skip
-register_elementwise(
-    "PReLU",
-    inputs=("x", "weight"),
-    numpy=lambda x, weight: np.where(x > 0, x, weight * x),
-    expression="x > 0 ? x : weight * x",
-    derivative=(
-        lambda x, weight, out, dout: _leaky_gradient(x, dout, weight),
-        lambda x, weight, out, dout: select(x > 0, 0, dout * x),
-    ),
-    ulps=0.5,
-)
