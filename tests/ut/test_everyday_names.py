@@ -70,3 +70,16 @@ def test_settings_with_no_meaning_are_accepted():
     assert ms.device_context.ascend.device_count() == 0
     with pytest.raises(AttributeError, match="msops does not support"):
         ms.device_context.gpu.op_tuning.missing()
+
+
+def test_a_subclass_of_layer_norm_finds_its_primitive_and_graphs_follow_its_settings():
+    class Norm(nn.LayerNorm):
+        @ms.jit(fullgraph=True)
+        def construct(self, x):
+            return self.layer_norm(x, self.gamma, self.beta)[0]
+
+    norm, x = Norm((2,), epsilon=3.0), Tensor([[1.0, 3.0]])
+    with ms.use_backend("reference"):
+        assert norm(x).tolist() == [[-0.5, 0.5]]
+        norm.epsilon = 15.0
+        assert norm(x).tolist() == [[-0.25, 0.25]]
