@@ -36,7 +36,8 @@ SMOOTH = [
     "x.repeat_interleave(2, 0)", "ops.Sort(1, True)(x)", "ops.topk(x, 2)", "x.cumsum(1)",
     "ops.CumSum(True, True)(x, 1)", "x.var((1, 2), keepdims=True)", "x.std(axis=-1)",
     "ops.var(x, 1, 1)", "np.roll(x, (1, -1), (1, 2))", "np.tensordot(x, x, ([1], [1]))",
-    "ops.clip_by_value(x, -1, 2)", "x[:1].expand_as(x)", "x.sum(0).t()", "x.masked_fill(x > 0, 2.0)",
+    "ops.clip_by_value(x, -1, 2)", "x[:1].expand_as(x)", "x.sum(0).t()",
+    "x.masked_fill(x > 0, 2.0)",
     "ops.reduce_sum(x, 1)", "ops.l1_loss(x, x * 0.5)", "ops.smooth_l1_loss(x, x * 0.5)",
     "ops.cross_entropy(x.sum(0), x.mean(0).argmax(1).astype(ms.int32))",
 ]  # fmt: skip

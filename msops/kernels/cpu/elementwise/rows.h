@@ -227,9 +227,9 @@ MSOPS_INLINE Values erfc(Values x) {
     for (int lane = 0; lane < msops::lanes_of<Values>; ++lane) x[lane] = __builtin_erfc(x[lane]);
     return x;
   } else {
-    constexpr float kTerms[] = {
-        2.52569298e-05f, -0.000266418007f, 0.000360949227f, 0.00152350101f, -0.00321663287f,
-        -0.0107521052f, 0.0182177704f, 0.139735833f, 0.343580484f, 0.510791361f};
+    constexpr float kTerms[] = {2.52569298e-05f, -0.000266418007f, 0.000360949227f, 0.00152350101f,
+                                -0.00321663287f, -0.0107521052f,   0.0182177704f,   0.139735833f,
+                                0.343580484f,    0.510791361f};
     const Values z = abs(x) > 11 ? msops::splat<Values>(11) : abs(x);  // The result is 0 by then.
     const Values t = 2 / (z + 2), centred = t + t - 1;
     Values sum = msops::splat<Values>(kTerms[0]);

@@ -10,7 +10,6 @@ from msops.common.modules import offer
 from msops.common.tensor import Tensor, as_tensor
 from msops.mint import tensors
 from msops.ops.dropout import drop
-from msops.ops.statistics import wide_norm
 
 
 def _placed(result: Tensor, input: Any, inplace: bool) -> Tensor:
@@ -41,10 +40,6 @@ def _softmax(function: Any) -> Any:
         return function(x if dtype is None else x.to(dtype), dim)
 
     return along
-
-
-def _normalize(input: Any, p: float = 2.0, dim: Any = 1, eps: float = 1e-12) -> Any:
-    return (input / wide_norm("normalize", input, p, dim, True).clamp(eps)).to(input.dtype)
 
 
 def _one_hot(tensor: Any, num_classes: int = -1) -> Tensor:
@@ -80,7 +75,6 @@ __all__ = offer(__name__, {
     "dropout": _dropping("dropout", None),
     **{f"dropout{n}d": _dropping(f"dropout{n}d", n) for n in (1, 2, 3)},
     "linear": ops.dense,
-    "normalize": _normalize,
     "one_hot": _one_hot,
     "nll_loss": lambda input, target, weight=None, ignore_index=-100, reduction="mean": (
         ops.nll_loss(input, target, weight, ignore_index, reduction)
