@@ -6,16 +6,19 @@ from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
 from msops.grad.layout import Flags, Tensors
 from msops.grad.registry import Grads, register_batching, register_bprop
-from msops.infer.border import BORDER, BORDER_GRAD
+from msops.infer.border import BORDER, BORDER_GRAD, INTERIOR
 from msops.ops.arguments import apply
 
-_TRANSPOSES = dict(zip(BORDER + BORDER_GRAD, BORDER_GRAD + BORDER, strict=True))
+_COPYING = tuple(name for name in BORDER if name != INTERIOR)
+_TRANSPOSES = dict(zip(_COPYING + BORDER_GRAD, BORDER_GRAD + _COPYING, strict=True))
 
 
-@register_bprop("Pad")
+@register_bprop("Pad", INTERIOR)
 def pad_bprop(op: OpSpec, x: Tensor, out: Tensor, dout: Tensor, *, needs: Flags) -> Grads:
-    axes = zip(op.attrs["paddings"], x.shape, strict=True)
-    return (dout[tuple(slice(before, before + size) for (before, _), size in axes)],)
+    """A slice would cost no launch here, but a slower copy wherever it is used."""
+    paddings = tuple((-before, -after) for before, after in op.attrs["paddings"])
+    other = "Pad" if op.name == INTERIOR else INTERIOR
+    return (apply(op.derive(other, paddings=paddings, value=0), dout),)
 
 
 @register_bprop(*_TRANSPOSES)
@@ -23,6 +26,6 @@ def border_bprop(op: OpSpec, x: Tensor, out: Tensor, dout: Tensor, *, needs: Fla
     return (apply(op.derive(_TRANSPOSES[op.name]), dout),)
 
 
-@register_batching("Pad", *_TRANSPOSES)
+@register_batching("Pad", INTERIOR, *_TRANSPOSES)
 def pad_batching(op: OpSpec, inputs: Tensors, batched: Flags, size: int) -> Tensor:
     return apply(op.derive(paddings=((0, 0), *op.attrs["paddings"])), *inputs)

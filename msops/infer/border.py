@@ -26,7 +26,8 @@ from msops.infer.elementwise import NUMBERS
 from msops.infer.pad import PAD_TRAITS
 from msops.infer.registry import register_infer_shape, register_infer_type
 
-BORDER = ("PadV3", "MirrorPad")
+INTERIOR = "PadInterior"  # The gradient of Pad: its widths only remove cells.
+BORDER = ("PadV3", "MirrorPad", INTERIOR)
 BORDER_GRAD = ("PadV3Grad", "MirrorPadGrad")
 newcomers.update(BORDER + BORDER_GRAD)
 
@@ -60,6 +61,10 @@ class BorderAxis(NamedTuple):
         return self.head, self.body, self.tail
 
 
+def mode_of(op: OpSpec) -> str:
+    return str(op.attrs.get("mode", "constant"))
+
+
 def border_axis(mode: str, size: int, before: int, after: int) -> BorderAxis:
     kept = size + min(before, 0) + min(after, 0)
     slope, left, right = {
@@ -67,6 +72,7 @@ def border_axis(mode: str, size: int, before: int, after: int) -> BorderAxis:
         "symmetric": (-1, -1, 2 * size - 1),
         "edge": (0, 0, size - 1),
         "circular": (1, kept, -kept),
+        "constant": (0, 0, 0),  # Pad's, whose head and tail copy nothing.
     }[mode]
     output = before + size + after
     begin, end = (min(max(cell, 0), output) for cell in (before, before + size))
@@ -98,7 +104,7 @@ def fits(op: OpSpec) -> bool:
 
 def border_of(op: OpSpec, input_shape: Shape) -> Border:
     axes: list[BorderAxis] = []
-    mode, unpadded = op.attrs["mode"], 1
+    mode, unpadded = mode_of(op), 1
     for size, widths in zip(input_shape, op.attrs["paddings"], strict=True):
         if any(widths):
             axes += [BorderAxis.whole(unpadded)] * (unpadded != 1)
@@ -110,13 +116,14 @@ def border_of(op: OpSpec, input_shape: Shape) -> Border:
 
 
 def _check_widths(op: OpSpec, axis: int, size: int, before: int, after: int) -> None:
-    check, mode = Validator(op.label), op.attrs["mode"]
+    check, mode = Validator(op.label), mode_of(op)
     given = f"{(before, after)} for axis {axis}, of size {size}"
     if before + size + after < 0:
         check.fail("paddings", "such as to remove no more cells than there are", given)
     most = {
         "reflect": size - 1,
         "symmetric": size,
+        "constant": 0,
         "edge": math.inf if size else 0,
         "circular": size + min(before, 0) + min(after, 0),
     }[mode]

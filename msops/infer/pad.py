@@ -3,7 +3,7 @@
     Pad  (x) -> y, of any dtype and any rank, 0 included
 
 `paddings` holds a (before, after) pair for each axis of x, none negative. The border holds
-`pad_value(op, dtype)`. x may be empty while y is not. The gradient is a Slice.
+`pad_value(op, dtype)`. x may be empty while y is not. The gradient is `border.INTERIOR`.
 """
 
 from __future__ import annotations

@@ -82,6 +82,19 @@ def test_rows_and_planes_larger_than_a_tile(mode, dtype):
         check((2, 9, 70, 600), [(0, 0), (-1, 2), (2, 1), (0, 0)], mode, dtype)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.complex128])
+def test_a_constant_border_in_short_rows_and_long(dtype):
+    rng = np.random.default_rng(3)
+    with ms.use_backend("cpu"):
+        for _ in range(60):
+            shape = rng.choice([0, 1, 2, 3, 5], rng.integers(1, 5))
+            shape[rng.integers(len(shape))] = rng.choice([4, 70, 300, 17_000])
+            pairs = rng.integers(0, 3, (len(shape), 2)) * rng.integers(0, 2, (len(shape), 1))
+            x = rng.integers(0, 99, shape).astype(dtype)
+            y = ops.pad(x, pairs[::-1].ravel().tolist(), value=123).asnumpy()
+            assert np.array_equal(y, np.pad(x, pairs, constant_values=123)), (shape, pairs)
+
+
 def test_a_long_edge_is_summed_accurately(backend):
     dx = ops.PadV3Grad("edge")(np.full((300, 300), 0.1, np.float32), (150, 149, 0, 299))
     assert dx.item() == np.float32(90_000 * float(np.float32(0.1)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from msops.common.dtype import ALL_DTYPES, COMPLEXES, FLOATS
 from msops.common.spec import Array, Arrays, OpSpec, Shape, Specs
-from msops.infer.border import BORDER, BORDER_GRAD, border_axis
+from msops.infer.border import BORDER, BORDER_GRAD, border_axis, mode_of
 from msops.infer.elementwise import NUMBERS
 from msops.kernels.kernel_mod import KernelMod
 from msops.kernels.registry import register_kernel
@@ -17,7 +17,7 @@ def _sources(op: OpSpec, input_shape: Shape) -> dict[int, Array]:
     sources = {}
     for axis, (size, widths) in enumerate(zip(input_shape, op.attrs["paddings"], strict=True)):
         if any(widths):
-            segments = border_axis(op.attrs["mode"], size, *widths).segments
+            segments = border_axis(mode_of(op), size, *widths).segments
             cells = [s.origin + s.slope * np.arange(s.begin, s.end) for s in segments]
             sources[axis] = np.concatenate(cells)
     return sources

@@ -1,4 +1,4 @@
-// A border of copies around a tensor of any dtype. Each output element is written once.
+// A border around a tensor of any dtype.
 #include "border.h"
 
 using namespace border;
@@ -45,4 +45,58 @@ MSOPS_KERNEL(pad_border, const Params& p, const Buffers& buffers) {
     if (p.inner == 1) return pad_rows<true>(p, buffers.input<T>(0), buffers.output<T>(0));
     return pad_rows<false>(p, buffers.input<T>(0), buffers.output<T>(0));
   });
+}
+
+// `pattern` is 64 bytes of whole elements, so blocks may overlap.
+template <int64_t kBlockBytes = 64>
+static MSOPS_INLINE void fill_bytes(char* to, const char* pattern, int64_t bytes) {
+  if (bytes >= kBlockBytes) {
+    const int64_t last = bytes - kBlockBytes;
+    for (int64_t i = 0; i < last; i += kBlockBytes) __builtin_memcpy(to + i, pattern, kBlockBytes);
+    __builtin_memcpy(to + last, pattern, kBlockBytes);
+  } else if constexpr (kBlockBytes > 1) {
+    fill_bytes<kBlockBytes / 2>(to, pattern, bytes);
+  }
+}
+
+// A constant border. Where rows are short, one sweep over them all costs less than two pieces for
+// each, and leaves them in the cache for the copies.
+MSOPS_KERNEL(pad, const Params& p, const Buffers& buffers) {
+  constexpr int64_t kShortRowBytes = 256;
+  const int64_t cell_bytes = p.inner * p.item_size, last = p.rows.rank - 1;
+  parallel_rows(
+      p, p.row.output, [&](auto& position, int64_t first, int64_t count, Range cells, int) {
+        const Axis down = p.outer[last];
+        const Range body = p.row.body.within(cells);
+        const int64_t top = position.column(), step = p.row.output * cell_bytes;
+        const int64_t width = cells.size() * cell_bytes, copied = body.size() * cell_bytes;
+        const Range rows = down.body.within({top, top + count});
+        int64_t plane = 0;
+        bool has_input = rows.size() && copied;
+        for (int64_t axis = 0; axis < last; ++axis) {
+          has_input &= p.outer[axis].is_inside(position[axis]);
+          plane = plane * p.outer[axis].input + p.outer[axis].source(position[axis]);
+        }
+        char pattern[sizeof p.value];
+        __builtin_memcpy(pattern, p.value, sizeof pattern);
+        // The rows follow one another, since only a tile of one row is cut.
+        char* const start = buffers.output<char>(0) + first * step + cells.begin * cell_bytes;
+        const bool is_swept = width <= kShortRowBytes || !has_input;
+        if (is_swept) fill_bytes(start, pattern, count * width);
+        if (!has_input) return;
+
+        const int64_t input_step = p.row.input * cell_bytes;
+        const char* from = buffers.input<char>(0) + p.row.body.source(body.begin) * cell_bytes +
+                           (plane * down.input + down.body.source(rows.begin)) * input_step;
+        int64_t written = 0;
+        for (int64_t i = 0; i < rows.size(); ++i) {
+          const int64_t place =
+              (rows.begin - top + i) * step + (body.begin - cells.begin) * cell_bytes;
+          if (!is_swept) fill_bytes(start + written, pattern, place - written);
+          copy_bytes(start + place, from + i * input_step, copied);
+          written = place + copied;
+        }
+        if (!is_swept) fill_bytes(start + written, pattern, count * width - written);
+      });
+  return 0;
 }

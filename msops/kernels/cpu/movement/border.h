@@ -1,4 +1,4 @@
-// The geometry of the padding that copies cells, as infer/border.py defines it.
+// The geometry of padding, as infer/border.py defines it.
 //
 //               head      body       tail
 //   output     | c b |  a b c d  | c b |      A cell is `inner` neighbouring elements.
@@ -41,6 +41,8 @@ struct Axis {
   int64_t input, output;
   Segment head, body, tail;
 
+  bool is_inside(int64_t cell) const { return body.begin <= cell && cell < body.end; }
+
   int64_t source(int64_t cell) const {
     return (cell < body.begin ? head : cell < body.end ? body : tail).source(cell);
   }
@@ -52,6 +54,7 @@ struct Params {
   Axis row;
   int64_t inner, item_size;
   int64_t tile_rows, tile_cells;  // One chunk of work. Only very long rows are cut.
+  char value[64];                 // A constant border's element, repeated.
 };
 
 // Calls run(position, first_row, row_count, cells, worker) for rows that differ only in their last

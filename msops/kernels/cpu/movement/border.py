@@ -1,4 +1,4 @@
-"""The padding that copies the input's own cells, and its gradient, in C++."""
+"""Padding in every mode, and the gradient of those that copy cells, in C++."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msops.common.dtype import ALL_DTYPES, FLOATS
 from msops.common.spec import OpSpec, Specs
 from msops.infer.border import BORDER, BORDER_GRAD, MOST_AXES, Border, BorderAxis, border_of, fits
+from msops.infer.pad import pad_value
 from msops.kernels.cpu.kernel import CpuKernel, c_type
 from msops.kernels.cpu.loops.axes import CShape, c_shape
 from msops.kernels.registry import register_kernel
@@ -23,9 +24,10 @@ class Params:
     item_size: int
     tile_rows: int
     tile_cells: int
+    value: bytes
 
 
-def _params(border: Border, item_size: int, *, is_forward: bool) -> Params:
+def _params(border: Border, item_size: int, *, is_forward: bool, value: bytes = b"") -> Params:
     *outer, row = border.axes
     outer = outer or [BorderAxis.whole(1)]
     *rows, length = (axis.output if is_forward else axis.input for axis in (*outer, row))
@@ -38,6 +40,7 @@ def _params(border: Border, item_size: int, *, is_forward: bool) -> Params:
         item_size=item_size,
         tile_rows=max(cells // max(length, 1), 1),
         tile_cells=min(cells, length),
+        value=(value * 64)[:64] or bytes(64),
     )
 
 
@@ -48,6 +51,16 @@ class _Kernel(CpuKernel):
 
     def init(self, inputs: Specs, outputs: Specs) -> None:
         self.defines = {"MOST_AXES": MOST_AXES}
+
+
+@register_kernel("Pad", backend="cpu", dtypes=ALL_DTYPES)
+class PadKernel(_Kernel):
+    file = "border.cpp"
+
+    def resize(self, inputs: Specs, outputs: Specs) -> None:
+        (x,) = inputs
+        border, value = border_of(self.op, x.shape), pad_value(self.op, x.dtype).tobytes()
+        self.bind("pad", _params(border, len(value), is_forward=True, value=value))
 
 
 @register_kernel(*BORDER, backend="cpu", dtypes=ALL_DTYPES)
