@@ -142,7 +142,8 @@ def _nearest(axis: _Axis) -> Taps:
 
 
 def _triangle(distance: Floats) -> Floats:
-    return np.maximum(1 - np.abs(distance), 0)
+    weights: Floats = np.maximum(1 - np.abs(distance), 0)
+    return weights
 
 
 def _keys(distance: Floats, slope: float) -> Floats:

@@ -159,6 +159,21 @@ def test_one_graph_serves_every_size():
             np.testing.assert_allclose(graph(x).asnumpy(), function(x).asnumpy(), 1e-6, 1e-6)
 
 
+def test_a_chain_of_convolutions_stays_channels_last_through_them():
+    weight = ms.Tensor(normal((32, 32, 1, 1)))
+
+    def network(x):
+        x = ms.ops.interpolate(ms.ops.conv2d(x, weight), (9, 7), mode="bilinear")
+        x = ms.ops.adaptive_avg_pool2d(ms.ops.adaptive_max_pool2d(x, 5), 3)
+        return ms.ops.conv2d(x, weight)
+
+    with ms.use_backend("cpu"):
+        steps = [step.op.name for step in ms.explain(network, normal((2, 32, 6, 6))).steps]
+    assert steps[steps.index("Resample") - 1 :][:5] == [
+        "Conv2D", "Resample", "AdaptiveMaxPool", "Resample", "Conv2D",
+    ]  # fmt: skip
+
+
 def test_empty_results_have_zero_gradients(backend):
     x = ms.Tensor(normal((1, 2, 3, 4)))
     for pool in ms.ops.adaptive_avg_pool2d, ms.ops.adaptive_max_pool2d:

@@ -37,6 +37,8 @@ def ones(*shape):
 # For the folders whose kernels need more macros than DTYPE. No other test has these shapes, so
 # that each call plans a kernel.
 CALLS = {
+    "adaptive": lambda: ops.adaptive_max_pool2d(ones(1, 2, 37, 41), 5, True),
+    "resize": lambda: ops.interpolate(ones(1, 2, 37, 41), 43),
     "convolution": lambda: ops.conv2d(ones(1, 23, 29, 31), ones(19, 23, 3, 3)),
     "gemm": lambda: ops.matmul(ones(43, 47), ones(47, 53)),
 }

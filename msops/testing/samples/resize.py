@@ -52,7 +52,7 @@ def resize() -> Iterator[Sample]:
 
 # Each with its rank, what it makes of [0, 4], and its gradient for [1, 2, 3, 4].
 _NEAREST, _LINEAR = ([0, 0, 4, 4], [3, 7]), ([0, 1, 3, 4], [3.25, 6.75])
-_UPSAMPLERS = {
+_UPSAMPLERS: dict[str, tuple[int, Sequence[float], Sequence[float]]] = {
     "Nearest1D": (1, *_NEAREST), "Nearest2D": (2, *_NEAREST), "Nearest3D": (3, *_NEAREST),
     "Linear1D": (1, *_LINEAR), "Bilinear2D": (2, *_LINEAR), "Trilinear3D": (3, *_LINEAR),
     "Bicubic2D": (2, [-0.421875, 0.90625, 3.09375, 4.421875], [2.91015625, 7.08984375]),
