@@ -60,9 +60,20 @@ def _argmin(input: Any, dim: int | None = None, keepdim: bool = False) -> Tensor
 
 
 def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda input, dim=None, *, correction=1, keepdim=False: function(
-        input, dim, correction, keepdim
-    )
+    def spread(
+        input: Any,
+        dim: Any = None,
+        unbiased: bool = True,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Any:
+        """Over `dim`, with `correction` taken from the count: by default 1 if `unbiased`."""
+        if isinstance(dim, bool):
+            dim, unbiased = None, dim
+        return function(input, dim, unbiased if correction is None else correction, keepdim)
+
+    return spread
 
 
 def _cumsum(input: Any, dim: int, dtype: Any = None) -> Tensor:
