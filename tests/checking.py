@@ -29,6 +29,9 @@ EXPECTED = {
     "its output's shape depends on values, or it has no tensor input": {
         "BartlettWindow", "BlackmanWindow", "HammingWindow", "KaiserWindow", "Fill", "Unique",
     },
+    # Of the methods of their one operator, only "nearest" takes these.
+    "not run for Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Complex64, "
+    "Complex128": RESIZES,
     "the kernel has no .cu file": {"AdaptiveMaxPool2DGrad", "AdaptiveMaxPool3DGrad"},  # GatherD's.
     "its `bind` needs a size, so it would run in pynative mode": {"Squeeze"},
     "no sample has a channels-last form": {
