@@ -51,6 +51,6 @@ class BorderGradKernel(KernelMod):
         dy = dy.astype(self.wide or dx.dtype)
         for axis, cells in self.sources.items():
             total = np.zeros((*dy.shape[:axis], dx.shape[axis], *dy.shape[axis + 1 :]), dy.dtype)
-            np.add.at(total, (*[slice(None)] * axis, cells), dy)
+            np.add.at(np.moveaxis(total, axis, 0), cells, np.moveaxis(dy, axis, 0))
             dy = total
         dx[...] = dy

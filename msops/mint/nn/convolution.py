@@ -64,7 +64,7 @@ class _Filters(Configured):
             check.fail("groups", "a divisor of 'in_channels' and 'out_channels'", groups)
         check.check_choice("padding_mode", given["padding_mode"], self._modes)
         size = {"kernel_size": check.sizes("kernel_size", given["kernel_size"])}
-        derived = self._operation(given | size) | size
+        derived: Attributes = self._operation(given | size) | size
         attrs, shape = derived["_op"].attrs, (count, channels // groups, *size["kernel_size"])
         steps = {"stride": attrs["strides"], "dilation": attrs["dilation"]}
         return derived | steps | {"_weight_shape": shape}

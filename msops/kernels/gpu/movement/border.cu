@@ -114,8 +114,9 @@ __device__ __forceinline__ Index find_term(Index cell, Index term, Index& terms,
 
 // Each thread gathers the terms of one unit of dx, which is kWidth elements, in a fixed order.
 template <class T, class Sum, int kWidth, class Index>
-__global__ void __launch_bounds__(256) pad_border_grad(const T* __restrict__ dy, T* __restrict__ dx,
-                                                       const BorderLayout<Index> layout) {
+__global__ void __launch_bounds__(256, 2)
+    pad_border_grad(const T* __restrict__ dy, T* __restrict__ dx,
+                    const BorderLayout<Index> layout) {
   for (Index flat = grid_start<Index>(); flat < layout.count; flat += grid_step<Index>()) {
     Index cell = flat;
     const Index unit = layout.inner.peel(cell);
