@@ -112,6 +112,10 @@ _FUNCTIONS: dict[Any, Callable[..., Tensor]] = {
     np.concatenate: _concatenate,
     np.stack: lambda arrays, axis=0: stack(arrays, axis),
 }
+# These too would call a method of their name, which means something else or takes other arguments.
+_NAMESAKES = frozenset(
+    {np.all, np.any, np.argsort, np.around, np.clip, np.cumsum, np.repeat, np.round}
+)
 # These call only a Tensor's own methods or attributes, which do the right thing.
 _USE_METHODS = frozenset({np.shape, np.ndim, np.size, np.squeeze, np.swapaxes, np.transpose})
 # No value of their argument reaches their result.
@@ -190,7 +194,7 @@ def array_function(self: Tensor, function: Any, kinds: Any, args: Any, kwargs: A
     is_followed = function not in _IGNORE_VALUES and _is_followed((args, kwargs))
     if is_followed and function in _FUNCTIONS and _takes(_FUNCTIONS[function], args, kwargs):
         return _FUNCTIONS[function](*args, **kwargs)
-    if function in _REDUCTIONS:
+    if function in _REDUCTIONS or function in _NAMESAKES:
         args, kwargs = _as_arrays((args, kwargs))
     # An array's handler runs NumPy's own implementation, without dispatching again.
     result = np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
