@@ -27,6 +27,7 @@ def attention(op: OpSpec, query: Tensor, key: Tensor, value: Tensor, *others: Te
     scores = (query.to(work) * scale) @ key.to(work).swapaxes(-1, -2)
     for mask in masks:
         scores = where(mask, scores, -math.inf) if mask.dtype is bool_ else scores + mask.to(work)
+    weights: Tensor
     if is_static(scores.shape[-1:]) and not scores.shape[-1]:
         weights = scores
     elif masks:  # A softmax of nothing but -inf would be NaN.
@@ -36,4 +37,4 @@ def attention(op: OpSpec, query: Tensor, key: Tensor, value: Tensor, *others: Te
         weights = softmax(scores, -1)
     for factor in factors:
         weights = weights * factor
-    return (weights @ value.to(work)).to(query.dtype)
+    return weights.matmul(value.to(work)).to(query.dtype)

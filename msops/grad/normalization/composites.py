@@ -128,7 +128,7 @@ def _lrn_base(op: OpSpec, x: Tensor) -> Tensor:
 @register_composite("LRN")
 def lrn(op: OpSpec, x: Tensor) -> Tensor:
     wide = _widened(op, "x", x)
-    return (wide / _lrn_base(op, wide).pow(op.attrs["beta"])).to(x.dtype)
+    return wide.div(_lrn_base(op, wide).pow(op.attrs["beta"])).to(x.dtype)
 
 
 @register_composite("LRNGrad")
@@ -137,7 +137,7 @@ def lrn_grad(op: OpSpec, grads: Tensor, x: Tensor, y: Tensor) -> Tensor:
     dy, base = _like(op, "grads", grads, x.shape, x), _lrn_base(op, wide)
     shares = dy * _like(op, "y", y, x.shape, x) / base
     shared = _nearby_sum(shares, attrs["depth_radius"], attrs["depth_radius"])
-    dx = dy / base.pow(attrs["beta"]) - wide * shared * (2 * attrs["alpha"] * attrs["beta"])
+    dx: Tensor = dy / base.pow(attrs["beta"]) - wide * shared * (2 * attrs["alpha"] * attrs["beta"])
     return dx.to(x.dtype)
 
 
@@ -146,7 +146,7 @@ def local_response_norm(op: OpSpec, x: Tensor) -> Tensor:
     """PyTorch's form: a mean over `size` channels, of which an odd one out comes before."""
     wide, size = _widened(op, "input", x), op.attrs["size"]
     total = _nearby_sum(wide.square(), size // 2, (size - 1) // 2)
-    base = total * (op.attrs["alpha"] / size) + op.attrs["k"]
+    base: Tensor = total * (op.attrs["alpha"] / size) + op.attrs["k"]
     return (wide / base.pow(op.attrs["beta"])).to(x.dtype)
 
 

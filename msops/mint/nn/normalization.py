@@ -58,7 +58,7 @@ class _Tracking(Cell):
         self._check.check_rank("input", x.shape, *self._ranks)
         return x
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[Any, Any, Any, Any, bool]:
         """The running statistics, the weights, and whether to use the input's statistics."""
         is_used = self.track_running_stats or not self.training
         running = (self.running_mean, self.running_var) if is_used else (None, None)

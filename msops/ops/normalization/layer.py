@@ -12,7 +12,7 @@ from msops.common.spec import OpSpec, Shape
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.infer.normalization import DATA_FORMATS, channel_axis, sets_of
-from msops.ops.arguments import Bound, apply, as_sizes, documented
+from msops.ops.arguments import Bound, apply, as_sizes, documented, run
 from msops.ops.creation import full
 from msops.ops.elementwise.arithmetic import maximum
 from msops.ops.elementwise.unary import stop_gradient
@@ -102,8 +102,8 @@ def normalize_and_track(
     op: OpSpec, inputs: Sequence[Tensor], moving: Sequence[Tensor], momentum: float
 ) -> Tensor:
     """Instance normalization. Moves `moving` towards the mean and the unbiased variance."""
-    y: Tensor
-    y, *moments = call(with_moments(op), *inputs)
+    outputs: Sequence[Tensor] = call(with_moments(op), *inputs)
+    y, *moments = outputs
     if is_static(y.shape) and 0 in y.shape:
         return y
     mean, variance = (stop_gradient(moment).mean(0) for moment in moments)
@@ -396,15 +396,16 @@ def rms_norm(x: Any, gamma: Any, epsilon: float = 1e-6) -> tuple[Tensor, Tensor]
     return _with_inverse_rms(*_bind_rms_norm("rms_norm", x, gamma, epsilon))
 
 
-def normalize_last_axes(
-    label: str, kind: str, x: Tensor, normalized_shape: Any, epsilon: Any, *weights: Any
-) -> Tensor:
+def bind_last_axes(
+    label: str, kind: str, input: Any, normalized_shape: Any, epsilon: Any, *weights: Any
+) -> Bound:
+    x = as_tensor(input, label, "input")
     shape = as_sizes(label, "normalized_shape", normalized_shape)
     if not shape:
         Validator(label).fail("normalized_shape", "one size or more", shape, ShapeError)
     check_sizes(label, "normalized_shape", shape, x.shape[-len(shape) :])
     op = axis_op(label, kind, x.ndim - len(shape), epsilon)
-    return apply(op, x, *fitted_weights(label, x, shape, *weights))
+    return op, (x, *fitted_weights(label, x, shape, *weights))
 
 
 def layer_norm(
@@ -417,8 +418,7 @@ def layer_norm(
         >>> print(ops.layer_norm(Tensor([[1.0, 5.0]]), (2,), eps=0.0))
         [[-1.  1.]]
     """
-    x = as_tensor(input, "layer_norm", "input")
-    return normalize_last_axes("layer_norm", "layer", x, normalized_shape, eps, weight, bias)
+    return run(bind_last_axes("layer_norm", "layer", input, normalized_shape, eps, weight, bias))
 
 
 def group_norm(

@@ -39,8 +39,8 @@ def layer_norm_gradients() -> Iterator[Sample]:
 
 @register_samples("GroupNorm")
 def group_norm() -> Iterator[Sample]:
-    x, scale = _floats([1, 5, 8, 0]), _floats(1, 2, 3, 4)
-    yield Sample(ops.GroupNorm(), x, 2, scale, ones(4), 0.0, expected=[[0, 3, 4, -3]])
+    x, scale = _floats([1, 1, 5, 5]), _floats(1, 2, 3, 4)
+    yield Sample(ops.GroupNorm(), x, 1, scale, ones(4), 0.0, expected=[[0, -1, 4, 5]])
     yield Sample(ops.GroupNorm(), normal(2, 6, 4, 5), 2, normal(6), positive(6))
     yield Sample(ops.GroupNorm(), normal(2, 3, 19), 3, normal(3), positive(3))
     yield Sample(ops.GroupNorm(), normal(2, 4, 3), 3, scale, scale, raises=ValueError)

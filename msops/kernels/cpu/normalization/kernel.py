@@ -14,7 +14,7 @@ from msops.kernels.cpu.loops.axes import table
 from msops.kernels.cpu.normalization import plan
 from msops.kernels.registry import register_kernel
 
-_CONSTANTS = {
+_CONSTANTS: dict[str, object] = {
     "MOST_TERMS": plan.MOST_TERMS,
     "MOST_COEFFICIENTS": plan.MOST_COEFFICIENTS,
     "PROBES": plan.PROBES,

@@ -81,7 +81,8 @@ def plan_channels(sets: Sets, lanes: int, *, has_sums: bool) -> Layout:
         parts = min(parts, max(size // (span * _ROWS_PER_SUM), 2))
     part_size = round_up(-(-size // max(parts, 1)), span * min(8, size // span) if span else lanes)
     parts = -(-size // part_size)
-    width = round_up(span or groups * sets.group_size, 16)
+    # An odd number of cache lines, so that the rows of a table fall in different sets of the cache.
+    width = 16 * (-(-(span or groups * sets.group_size) // 16) | 1)
     sum_bytes = 8 * width * parts * MOST_TERMS if has_sums else 0
     row = sets.channels * sets.plane
     is_dense = sets.rows == 1 or groups * sets.plane > 4 * _STRETCH

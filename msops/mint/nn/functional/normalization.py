@@ -11,7 +11,7 @@ from msops.common.dtype import FLOATS, accumulator
 from msops.common.errors import ShapeError
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor, as_tensor
-from msops.common.validator import Validator, is_int
+from msops.common.validator import Validator
 from msops.infer.normalization import DATA_FORMATS, sets_of
 from msops.ops.arguments import apply, as_axes
 from msops.ops.creation import full
@@ -29,15 +29,16 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _real(number: Any) -> Any:
-    return float(number) if is_int(number) else number
+def _with_eps(op: OpSpec, eps: Any) -> OpSpec:
+    """Unlike MindSpore, PyTorch takes an int, and a number below 0."""
+    return op.derive(epsilon=Validator(op.label).check_number("eps", eps))
 
 
 @cached_op
 def _batch_op(label: str, training: Any, momentum: Any, eps: Any, data_format: Any) -> OpSpec:
     check = Validator(label)
     attrs = {
-        "epsilon": check.check_number("eps", eps, 0),
+        "epsilon": check.check_number("eps", eps),
         "data_format": check.check_choice("data_format", data_format, DATA_FORMATS),
     }
     if not check.check_bool("training", training):
@@ -81,8 +82,8 @@ def _normalize_batch(op: OpSpec, input: Any, mean: Any, variance: Any, *weights:
     if not is_training or (is_static(x.shape) and 0 in x.shape):
         return apply(op.derive("BatchNormInfer") if is_training else op, x, scale, bias, *given)
     _require_several_values(op, x)
-    y: Tensor
-    y, _, _, *moved = call(op, x, scale, bias, *given)
+    outputs: tuple[Tensor, ...] = call(op, x, scale, bias, *given)
+    y, _, _, *moved = outputs
     writes = zip(running, moved, strict=False)
     assign_all([(old, _stored(new, old)) for old, new in writes])
     return y
@@ -123,7 +124,7 @@ def instance_norm(
         return _normalize_batch(op, input, running_mean, running_var, weight, bias)
     x, scale, shift = layer.group_inputs(op, input, weight, bias)
     running = _running(op, x, running_mean, running_var, needed=False)
-    op = layer.group_op(op.label, scale.shape[0] or 1, _real(eps), data_format)
+    op = _with_eps(layer.group_op(op.label, scale.shape[0] or 1, 0.0, data_format), eps)
     layer.check_sizes(op.label, "weight", scale.shape, (layer.channel_count(op, x),))
     _require_several_values(op, x)
     if running:
@@ -141,14 +142,18 @@ def group_norm(
     data_format: str = "NCHW",
 ) -> Tensor:
     """`ops.group_norm`."""
-    return layer.group_norm(input, num_groups, weight, bias, _real(eps), data_format=data_format)
+    op = _with_eps(layer.group_op("group_norm", num_groups, 0.0, data_format), eps)
+    return apply(op, *layer.group_inputs(op, input, weight, bias))
 
 
 def layer_norm(
     input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Tensor:
     """`ops.layer_norm`."""
-    return layer.layer_norm(input, normalized_shape, weight, bias, _real(eps))
+    op, inputs = layer.bind_last_axes(
+        "layer_norm", "layer", input, normalized_shape, 0.0, weight, bias
+    )
+    return apply(_with_eps(op, eps), *inputs)
 
 
 def rms_norm(
@@ -158,8 +163,9 @@ def rms_norm(
     the type that it computes in."""
     x = as_tensor(input, "rms_norm", "input")
     dtype = Validator("rms_norm").check_type_name("input", x.dtype, FLOATS)
-    eps = float(np.finfo(accumulator(dtype).numpy).eps) if eps is None else _real(eps)
-    return layer.normalize_last_axes("rms_norm", "rms", x, normalized_shape, eps, weight)
+    eps = float(np.finfo(accumulator(dtype).numpy).eps) if eps is None else eps
+    op, inputs = layer.bind_last_axes("rms_norm", "rms", x, normalized_shape, 0.0, weight)
+    return apply(_with_eps(op, eps), *inputs)
 
 
 def local_response_norm(
