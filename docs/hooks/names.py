@@ -57,10 +57,7 @@ def _module(module: ModuleType, path: str) -> Iterator[str]:
 def _page() -> Iterator[str]:
     yield _INTRODUCTION
     for suffix in _MODULES:
-        try:
-            module = importlib.import_module(f"msops{suffix}")
-        except ModuleNotFoundError:
-            continue
+        module = importlib.import_module(f"msops{suffix}")
         yield from _module(module, module.__name__)
     for path, kind in _CLASSES.items():
         inherited = set(dir(msops.Tensor)) if kind is msops.Parameter else set()

@@ -28,10 +28,13 @@ def cell_bprop(ms, x):
 
 
 def custom(ms, x):
+    def exp(x):
+        return np.exp(x)
+
     def bprop(x, out, dout):
         return (dout * out,)
 
-    return ms.value_and_grad(ms.ops.Custom(np.exp, lambda s: s, lambda t: t, "pyfunc", bprop))(x)
+    return ms.value_and_grad(ms.ops.Custom(exp, lambda s: s, lambda t: t, "pyfunc", bprop))(x)
 
 
 def vjp(ms, x):

@@ -50,6 +50,7 @@ def test_every_family_is_tried(models):
 OUTDATED = {
     "halonet": pytest.mark.xfail(reason="ops.pad(paddings=)", raises=TypeError, strict=True),
     "pvt": pytest.mark.xfail(reason="ops.ResizeBilinear", raises=AttributeError, strict=True),
+    "volo": pytest.mark.xfail(reason="ops.pad with nested pairs", raises=TypeError, strict=True),
 }
 
 
