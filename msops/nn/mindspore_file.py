@@ -41,7 +41,7 @@ _SCHEMA = {
 
 
 @functools.cache
-def _checkpoint_class() -> Any:
+def _classes() -> dict[str, Any]:
     """Built from a descriptor, as generated code would work with only some protobuf versions."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -56,7 +56,8 @@ def _checkpoint_class() -> Any:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()  # MindSpore may have these names in the default one.
     pool.AddSerializedFile(file.SerializeToString())
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Checkpoint"))
+    # All are kept: older versions crash if the class of an inner message is collected.
+    return {n: message_factory.GetMessageClass(pool.FindMessageTypeByName(n)) for n in _SCHEMA}
 
 
 def cipher_of(content: bytes) -> str | None:
@@ -95,7 +96,7 @@ def _values(content: bytes, refuse: Refuse) -> Iterator[Any]:
             raise refuse("is damaged: its entries do not match their checksum")
     for start, end in itertools.pairwise(ends):
         try:
-            message = _checkpoint_class().FromString(content[start:end])
+            message = _classes()["Checkpoint"].FromString(content[start:end])
         except (DecodeError, UnicodeDecodeError):
             message = None
         if not (message and message.IsInitialized() and isinstance(message.value[0].tag, str)):
@@ -144,7 +145,7 @@ def encode(check: Validator, entries: Mapping[str, Entry], with_crc: bool) -> It
     for name, value in entries.items():
         kind, shape, data = _stored(check, name, value)
         for start in range(0, max(len(data), 1), SLICE_BYTES):
-            message = _checkpoint_class()()
+            message = _classes()["Checkpoint"]()
             tensor = message.value.add(tag=name).tensor
             tensor.dims.extend(shape)
             tensor.tensor_type = kind

@@ -34,7 +34,8 @@ def custom(ms, x):
     def bprop(x, out, dout):
         return (dout * out,)
 
-    return ms.value_and_grad(ms.ops.Custom(exp, lambda s: s, lambda t: t, "pyfunc", bprop))(x)
+    op = ms.ops.Custom(exp, lambda s: s, lambda t: t, "pyfunc", bprop)
+    return ms.value_and_grad(lambda x: op(x))(x)
 
 
 def vjp(ms, x):
