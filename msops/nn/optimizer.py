@@ -372,7 +372,7 @@ class AdamWeightDecay(_WithMoments):
     r"""Adam with no bias correction, and with a decay that does not pass through the moments.
 
     .. math::
-        w \leftarrow w - \text{lr} (\frac{m}{\sqrt{v} + \epsilon} + \text{weight\_decay} \cdot w)
+        w \leftarrow w - \text{lr} (\frac{m}{\sqrt{v} + \epsilon} + \text{weight decay} \cdot w)
 
     `Adam` describes the moments, and `Optimizer` the other arguments.
 
