@@ -12,6 +12,7 @@ from pathlib import Path
 from string import Template
 
 from msops import nn, ops
+from msops.common.registry import newcomers
 from msops.common.validator import Validator
 from msops.infer.registry import shape_rules
 
@@ -40,7 +41,8 @@ def run(options: argparse.Namespace) -> int:
         check.fail("NAME", "neither a keyword nor a module that Python needs", repr(folder.name))
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"'{folder}' already exists. Nothing was written.")
-    if operator in (*shape_rules.entries, *ops.__all__, *nn.__all__, "Sample", "Iterator", "Any"):
+    taken = {*shape_rules.entries, *ops.__all__, *nn.__all__, "Sample", "Iterator", "Any"}
+    if operator in taken - newcomers:  # Those give way to a plugin.
         print(f"The name {operator} is taken, so the operator is called My{operator}.")
         operator = f"My{operator}"
     _write(folder, _sources(options.elementwise), {"package": package, "Operator": operator})

@@ -93,7 +93,7 @@ def test_signatures(path):
     assert_same_signature(path)
 
 
-@pytest.mark.parametrize("name, at, error", [("selu", -6.0, 1), ("mish", 4.0, 1e-4)])
+@pytest.mark.parametrize("name, at, error", [("selu", -6.0, 0.5), ("mish", 4.0, 1e-4)])
 def test_gradients_that_mindspore_gets_wrong(name, at, error):
     mindspore, msops = libraries()
     ends = getattr(msops.ops, name)(np.array([at - 1e-5, at + 1e-5])).asnumpy()
