@@ -12,6 +12,8 @@ import numpy as np
 class Model(NamedTuple):
     name: str
     size: int = 64  # Of the image. Larger only where the model is built for one size.
+    # Scales BatchNorm's variances, where one ULP in the input would otherwise grow to 1e-4.
+    damping: float = 1
 
 
 # By the name of the family's file.
@@ -30,7 +32,7 @@ FAMILIES = {
     "ghostnet": Model("ghostnet_050"),
     "googlenet": Model("googlenet"),
     "halonet": Model("halonet_50t", 256),
-    "hrnet": Model("hrnet_w32"),
+    "hrnet": Model("hrnet_w32", damping=1.5),
     "inceptionv3": Model("inception_v3", 75),
     "inceptionv4": Model("inception_v4", 75),
     "mae": Model("mae_b_16_224_finetune", 224),
@@ -119,11 +121,13 @@ def build(library, models, family):
             low, high = (0.5, 1.0) if is_scale else (-0.1, 0.1)
             filled = random.uniform(low, high, values.shape).astype(values.dtype)
             parameter.set_data(library.Tensor(filled))
-    _draw_statistics(library, net, images(library, family, seed=2, count=4), random)
+    _draw_statistics(
+        library, net, images(library, family, seed=2, count=4), random, FAMILIES[family].damping
+    )
     return net
 
 
-def _draw_statistics(library, net, batch, random):
+def _draw_statistics(library, net, batch, random, damping):
     """Draws BatchNorm's statistics around those of a batch.
 
     With any others the signal fades layer by layer, until the logits are only the last biases.
@@ -142,7 +146,7 @@ def _draw_statistics(library, net, batch, random):
         mean, variance = norm.moving_mean.asnumpy() / share, norm.moving_variance.asnumpy() / share
         variance = (0.8 * variance + 0.2 * variance.mean()) if variance.any() else variance + 1
         mean += np.sqrt(variance) * random.uniform(-0.1, 0.1, mean.shape)
-        variance *= random.uniform(1, 1.25, mean.shape)
+        variance *= damping * random.uniform(1, 1.25, mean.shape)
         norm.moving_mean.set_data(library.Tensor(mean))
         norm.moving_variance.set_data(library.Tensor(variance))
 
