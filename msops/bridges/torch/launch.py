@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack
 
 from msops.bridges.torch.program import TorchProgram, parse, program_for
+from msops.bridges.torch.threads import TorchThreads
 from msops.common.dtype import ALL_DTYPES, DType, bfloat16, describe
 from msops.common.spec import UNKNOWN, Array, OpSpec, Specs, TensorSpec
 from msops.common.tensor import to_host
@@ -55,7 +56,8 @@ def from_array(array: Array) -> torch.Tensor:
 def run(program: TorchProgram, operands: Tensors) -> list[torch.Tensor]:
     """The program's results, from tensors that hold data."""
     if all(x.is_cpu for x in operands):
-        return [from_array(y) for y in program.run([to_array(x) for x in operands])]
+        with TorchThreads():
+            return [from_array(y) for y in program.run([to_array(x) for x in operands])]
     # As in PyTorch, a host scalar may meet tensors on a GPU.
     devices = {x.device for x in operands if x.ndim or not x.is_cpu}
     device = devices.pop()

@@ -24,6 +24,7 @@ from msops.runtime.dispatch import as_result
 _MOST_ARGUMENTS = 16
 _LEFT_OUT = "(default)"  # The dispatcher fills in every argument, and None may mean something else.
 _numbers = itertools.count()
+_functions: dict[Any, Callable[..., Any]] = {}
 
 
 class _Held(Described):
@@ -110,20 +111,22 @@ def wrap(primitive: Callable[..., Any]) -> Any:
     names = _argument_names(primitive)
     names += [f"arg{index}" for index in range(len(names), _MOST_ARGUMENTS)]
 
-    def kernel(*given: Any) -> Any:
+    def function(*given: Any, **named: Any) -> Any:
         passed = {
             name: value
-            for name, value in zip(names, given, strict=False)
+            for name, value in (*zip(names, given, strict=False), *named.items())
             if not (isinstance(value, str) and value == _LEFT_OUT)
         }
         args = [passed.pop(name) for name in list(itertools.takewhile(passed.__contains__, names))]
+        return primitive(*args, **passed)
+
+    def kernel(*given: Any) -> Any:
         interpreter = _ToTorch(given[0].device)
 
         def hold(x: Any) -> Any:
             return tensor.wrap(_Held(label, x)) if isinstance(x, torch.Tensor) else x
 
-        named = {name: hold(value) for name, value in passed.items()}
-        return interpreter.unwrap(interpreter.run(lambda: primitive(*map(hold, args), **named)))
+        return interpreter.unwrap(interpreter.run(lambda: function(*map(hold, given))))
 
     first, *rest = names
     name = re.sub(r"[^A-Za-z0-9_]", "", label).lstrip("_") + f"_{next(_numbers)}"
@@ -134,4 +137,14 @@ def wrap(primitive: Callable[..., Any]) -> Any:
     # It stands for the launches that it makes, both to autograd and, ahead of that, to torch.func.
     library.impl(name, kernel, "CompositeImplicitAutograd")
     library.impl(name, kernel, "FuncTorchDynamicLayerFrontMode")
-    return getattr(torch.ops.msops, name).default
+    packet = getattr(torch.ops.msops, name)
+    _functions[packet] = _functions[packet.default] = function
+    return packet.default
+
+
+def function_of(target: Any) -> Callable[..., Any] | None:
+    """What an FX node's target computes, if `wrap` made it, and otherwise None.
+
+    The function takes the node's arguments, with msops's tensors in place of PyTorch's.
+    """
+    return _functions.get(target)

@@ -7,14 +7,16 @@ import functools
 import math
 import os
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 
 from msops.common.validator import Validator
 
 MOST_THREADS = 256
 
-# The operating system's numbers of the cores chosen by `use_cores`, as a little-endian bit set.
+# What a launch is kept to. Two bytes give its most threads, or 0. The rest is a bit set of the
+# operating system's numbers of its cores, or empty. Both are little-endian.
 selected: ContextVar[bytes | None] = ContextVar("msops_cores", default=None)
+_ANY = bytes(2)
 
 
 def allowed_cores() -> list[int]:
@@ -55,11 +57,17 @@ def use_cores(mask: int) -> Iterator[None]:
             f"({(1 << len(allowed)) - 1:#x}), but got {mask:#x}."
         )
     bits = sum(1 << core for core in cores).to_bytes(cores[-1] // 8 + 1, "little")
-    token = selected.set(bits)
+    token = selected.set((selected.get() or _ANY)[:2] + bits)
     try:
         yield
     finally:
         selected.reset(token)
+
+
+def select_threads(count: int) -> Token[bytes | None]:
+    """Keeps this thread's launches to `count` threads, until `selected` is reset to the token."""
+    threads = min(count, MOST_THREADS).to_bytes(2, "little")
+    return selected.set(threads + (selected.get() or _ANY)[2:])
 
 
 @functools.cache
@@ -72,7 +80,9 @@ def thread_count() -> int:
             )
         return min(int(given), MOST_THREADS)
     if limit := _openmp_threads():
-        return min(limit, MOST_THREADS)
+        # It is a default, as in OpenMP: `torchrun` sets 1, and a script may then ask for more.
+        asked = int.from_bytes((selected.get() or _ANY)[:2], "little")
+        return min(max(limit, asked), MOST_THREADS)
     return math.ceil(min(len(allowed_cores()), cpu_quota(), MOST_THREADS))
 
 

@@ -64,14 +64,20 @@ bool read_addresses(Object* arrays, void** addresses) {
   return count >= 0;
 }
 
-// Keeps the calling thread, and with it the pool, to the cores in a bit set.
+// Keeps the calling thread, and with it the pool, to what `selected` in cores.py says.
 class CoreScope {
  public:
-  CoreScope(const char* bits, ptrdiff_t size) {
-    if (!bits) return;
-    pool::thread_limit = 0;
-    for (ptrdiff_t i = 0; i < size; ++i) pool::thread_limit += __builtin_popcount(bits[i] & 255);
+  CoreScope(const char* selected, ptrdiff_t selected_size) {
+    if (!selected) return;
     limited_ = true;
+    const int threads = (selected[0] & 255) | (selected[1] & 255) << 8;
+    if (threads) pool::thread_limit = threads;
+    const char* bits = selected + 2;
+    const ptrdiff_t size = selected_size - 2;
+    if (size == 0) return;
+    int cores = 0;
+    for (ptrdiff_t i = 0; i < size; ++i) cores += __builtin_popcount(bits[i] & 255);
+    pool::thread_limit = min(pool::thread_limit, cores);
 #ifdef __linux__
     cpu_set_t chosen;
     CPU_ZERO(&chosen);

@@ -64,7 +64,7 @@ static int most_threads = 1;
 static bool oversubscribed;  // More threads than cores were asked for.
 
 static thread_local int current_worker = -1;
-static thread_local int thread_limit = kMostThreads;  // Lowered by use_cores.
+static thread_local int thread_limit = kMostThreads;  // Lowered for one launch.
 
 inline int64_t nanoseconds() {
   timespec now;
