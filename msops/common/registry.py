@@ -26,7 +26,8 @@ on_override: list[Callable[[], None]] = []
 # Built-in operators that the first release lacked. A plugin may already have used such a name, so
 # each part that msops registers for one gives way, and all go when a plugin defines the operator.
 newcomers: set[str] = set()
-_ceded: set[str] = set()  # The newcomers that plugins have defined.
+ceded: set[str] = set()  # The newcomers that plugins have defined.
+_FRONT_ENDS = ("msops.ops.", "msops.grad.", "msops.nn.", "msops.mint.", "msops.numpy")
 
 _for_plugin: ContextVar[bool] = ContextVar("msops_for_plugin", default=False)
 _registries: list[Registry[Any, Any]] = []
@@ -50,9 +51,14 @@ def _is_own_call() -> bool:
     return False
 
 
+def is_front_end(module: str) -> bool:
+    """Whether the operators that this module names are the built-in ones."""
+    return module.startswith(_FRONT_ENDS) and module != "msops.ops.custom"
+
+
 def is_ceded(name: str) -> bool:
     """Whether msops is registering a part of its own for a name that a plugin has taken."""
-    return name in _ceded and _is_own_call()
+    return name in ceded and _is_own_call()
 
 
 @contextlib.contextmanager
@@ -135,7 +141,7 @@ class Registry(Generic[K, V]):
 
 def _cede(name: str) -> None:
     newcomers.remove(name)
-    _ceded.add(name)
+    ceded.add(name)
     for registry in _registries:
         for key, claim in list(registry._claims.items()):
             if claim is not _Claim.FULL and _name_in(key) == name:

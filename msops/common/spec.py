@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +13,7 @@ import numpy as np
 from msops.common.cache import BoundedCache
 from msops.common.dim import Dim
 from msops.common.dtype import DType
+from msops.common.registry import is_front_end
 
 Shape: TypeAlias = tuple[int, ...]
 Array: TypeAlias = Any  # A NumPy array, or a CuPy array on the `cuda` back end.
@@ -56,13 +58,15 @@ class OpSpec:
     """An operator's name and frozen attributes.
 
     `label` is what errors call it: the function or layer that the user called, or else the name.
+    `is_built_in` says that one of msops's own operators is meant, whoever has the name by now.
     """
 
-    __slots__ = ("_dims", "attrs", "key", "label", "name")
+    __slots__ = ("_dims", "attrs", "is_built_in", "key", "label", "name")
 
     def __init__(self, name: str, attrs: Mapping[str, Any] | None = None, label: str = "") -> None:
         self.name = name
         self.label = label or name
+        self.is_built_in = is_front_end(sys._getframe(1).f_globals.get("__name__", ""))
         frozen = {key: freeze(self.label, key, value) for key, value in (attrs or {}).items()}
         self.attrs: Mapping[str, Any] = MappingProxyType(frozen)
         # Text tells 1 from True and 1.0, and 0.0 from -0.0, and it remembers its hash.
@@ -71,12 +75,13 @@ class OpSpec:
 
     def derive(self, name: str | None = None, /, **changes: Any) -> OpSpec:
         """This operator with some attributes changed, or another one with its attributes."""
-        key = (self.key, self.label, name, repr(changes))
+        key = (self.key, self.label, self.is_built_in, name, repr(changes))
         derived = _derived.get(key)
         if derived is None:
             derived = OpSpec(
                 name or self.name, {**self.attrs, **changes}, "" if name else self.label
             )
+            derived.is_built_in = self.is_built_in
             if not derived.dims():  # Those belong to one trace.
                 _derived.put(key, derived)
         return derived
@@ -108,7 +113,7 @@ class OpSpec:
 
 
 # Every bprop derives its operators at every call, and freezing costs more than a small launch.
-_derived: BoundedCache[tuple[str, str, str | None, str], OpSpec] = BoundedCache(512)
+_derived: BoundedCache[tuple[Any, ...], OpSpec] = BoundedCache(512)
 
 
 def freeze(operator: str, name: str, value: Any) -> Any:

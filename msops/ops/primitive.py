@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from msops.common.cache import BoundedCache
 from msops.common.dtype import DType
 from msops.common.errors import TraceError
+from msops.common.registry import is_front_end
 from msops.common.spec import OpSpec, freeze
 from msops.common.tensor import Tensor, as_tensor
 from msops.runtime.dispatch import call
@@ -57,8 +58,13 @@ class Primitive:
                 raise TypeError(
                     f"The __init__ of '{type(self).__name__}' needs @prim_attr_register."
                 )
-            self._spec = OpSpec(self.name, self.attrs)
+            self._spec = self._frozen()
         return self._spec
+
+    def _frozen(self) -> OpSpec:
+        spec = OpSpec(self.name, self.attrs)
+        spec.is_built_in = type(self) is not Primitive and is_front_end(type(self).__module__)
+        return spec
 
     def add_prim_attr(self, name: str, value: Any) -> Primitive:
         """Sets an attribute. After `__init__`, only a new one may be added."""
@@ -171,7 +177,7 @@ def prim_attr_register(init: F) -> F:
                 self.add_prim_attr(argument, value)
         init(self, *args, **kwargs)
         if is_outermost:
-            self._spec = OpSpec(self.name, self.attrs)
+            self._spec = self._frozen()
 
     return cast("F", register)
 

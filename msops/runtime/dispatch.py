@@ -11,6 +11,7 @@ from msops.common import registry
 from msops.common.cache import BoundedCache
 from msops.common.interpreter import Abstract, current
 from msops.common.parameter import Parameter
+from msops.common.registry import ceded
 from msops.common.spec import Array, Arrays, OpSpec
 from msops.common.tensor import Tensor, wrap
 from msops.common.tree import map_leaves
@@ -26,6 +27,11 @@ registry.on_override.append(_prepared.clear)
 
 def call(op: OpSpec, *inputs: Tensor) -> Any:
     """Applies an operator to Tensors. Returns its output, or a tuple if it has several."""
+    if op.name in ceded and op.is_built_in:
+        raise RuntimeError(
+            f"For '{op.label}', a plugin has defined another operator named '{op.name}', so the "
+            "built-in one is gone. Call the plugin's own front end, or rename its operator."
+        )
     top = current.get()
     if top is not None:
         inputs = tuple([present(x) for x in inputs])

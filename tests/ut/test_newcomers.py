@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from msops.common.registry import _ceded, newcomers
+from msops.common.registry import ceded, newcomers
 from msops.infer.registry import shape_rules
 
 RELEASED = """
@@ -45,11 +45,20 @@ left = {
 assert left == {(kind, name) for kind in ("InferShape", "InferType") for name in names}, left
 with ms.use_backend("reference"):
     assert ms.call(ms.OpSpec("Sin"), ms.Tensor(1.0)).item() == 2
+    assert ms.ops.Primitive("Sin")(ms.Tensor(1.0)).item() == 2
+    x = ms.ops.ones((1, 2, 4, 4), ms.float32)
+    for built_in in (ms.ops.sin, ms.ops.Sin(), ms.Tensor.sin, ms.ops.silu, ms.nn.GroupNorm(1, 2)):
+        try:
+            built_in(x)
+        except RuntimeError as error:
+            assert "a plugin has defined another operator" in str(error)
+        else:
+            raise AssertionError(built_in)
 """
 
 
 def test_every_later_operator_is_a_newcomer():
-    assert BUILT_IN - newcomers - _ceded == set(RELEASED.split())
+    assert BUILT_IN - newcomers - ceded == set(RELEASED.split())
 
 
 def test_a_plugin_that_takes_a_name_gets_none_of_its_built_in_parts():
