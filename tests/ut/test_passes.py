@@ -39,6 +39,9 @@ def doubled(op, x):
 
 X, W, M, V = normal(2, 8, 5, 6), normal(8, 8, 3, 3, scale=0.2), normal(5, 5), normal(8)
 STATISTICS = [Tensor(rng.uniform(0.5, 2, 8), ms.float32) for _ in range(4)]
+MOMENTS = ms.OpSpec(
+    "NormalizeWithMoments", {"kind": "group", "groups": 2, "epsilon": 1e-5, "data_format": "NCHW"}
+)
 
 # For each pass: a function, its inputs, and what it launches.
 JOBS = {
@@ -55,6 +58,10 @@ JOBS = {
     "late reshapes": (lambda m: -(-m).reshape(25), [M], ["FusedElementwise"]),
     "fusion": (lambda x, v: (x * v.reshape(8, 1, 1)).tanh() + 1, [X, V], ["FusedElementwise"]),
     "chained epilogues": (lambda x: conv(x, W).tanh(), [X], ["Conv2D"]),
+    "epilogues of several outputs": (
+        lambda x: (lambda y: (y[0].tanh(), y[1]))(ms.call(MOMENTS, x, *STATISTICS[:2])),
+        [X], ["NormalizeWithMoments"],
+    ),
 }  # fmt: skip
 
 

@@ -15,6 +15,8 @@ from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.graph.passes.fusion import is_fusible
 from msops.runtime.graph.passes.rewriter import Rewriter
 
+_FARTHEST_JOIN = 64  # In nodes, which keeps the search linear.
+
 
 def follows_channels(conv: Node, user: Node) -> bool:
     """Whether `user` takes the convolution's result first, and reads its channels as such."""
@@ -60,22 +62,23 @@ def fuse_chain(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
 def fuse_chains_after_first_outputs(graph: Graph, backend: Backend) -> None:
     """The same after an operator with several outputs, such as a normalization that also gives its
     statistics. A rule could not do it, since the others' readers may already have been swept."""
-    uses = graph.use_counts()
-    makers = {node.outputs[0]: node for node in graph.nodes if len(node.outputs) > 1}
-    for node in list(graph.nodes):
-        for result in reversed(node.inputs):
-            if (
-                result in makers
-                and uses[result] == 1
-                and _join(graph, backend, makers[result], node)
-            ):
-                break
+    uses, swept = graph.use_counts(), list[Node]()
+    firsts = {node.outputs[0] for node in graph.nodes if len(node.outputs) > 1}
+    for node in graph.nodes:
+        results = (value for value in reversed(node.inputs) if value in firsts and uses[value] == 1)
+        if not any(_join(graph, backend, swept, result, node) for result in results):
+            swept.append(node)
+    graph.nodes = swept
 
 
-def _join(graph: Graph, backend: Backend, first: Node, second: Node) -> bool:
-    """Puts one node in the place of either, if what lies between them allows it."""
-    start, end = graph.nodes.index(first), graph.nodes.index(second)
-    between, operands = graph.nodes[start + 1 : end], set(second.needs())
+def _join(graph: Graph, backend: Backend, swept: list[Node], result: Value, second: Node) -> bool:
+    """Makes `second` part of the node that gives `result`, if what lies between them allows it."""
+    near = range(len(swept) - 1, -1, -1)[:_FARTHEST_JOIN]
+    start = next((index for index in near if swept[index].outputs[0] is result), None)
+    if start is None:
+        return False
+    first, *between = swept[start:]
+    operands = set(second.needs())
     awaited = [i for i, node in enumerate(between, 1) if not operands.isdisjoint(node.outputs)]
     place = max(awaited, default=0)
     readers = (second, *between[:place])
@@ -83,7 +86,7 @@ def _join(graph: Graph, backend: Backend, first: Node, second: Node) -> bool:
         return False
     if fused := _chained(graph, backend, first, second):
         joined = Node(*fused, (*second.outputs, *first.outputs[1:]))
-        graph.nodes[start : end + 1] = [*between[:place], joined, *between[place:]]
+        swept[start:] = [*between[:place], joined, *between[place:]]
     return bool(fused)
 
 
