@@ -5,6 +5,8 @@ import pytest
 
 import msops as ms
 from msops import nn, ops
+from msops.testing import check_op
+from msops.testing.calls import stand_in
 
 X = np.linspace(1, 2, 2 * 20 * 5 * 7, dtype=np.float32).reshape(2, 20, 5, 7)
 # Counter, key and the first word of the result, from the generator's authors.
@@ -175,3 +177,8 @@ def test_the_others_cover_their_ranges(reference):
 def test_bad_input(call, error):
     with pytest.raises(error, match="For '"):
         call()
+
+
+def test_the_operator_behind_every_dropout_passes_the_checker():
+    report = check_op(stand_in("KeyedDropout"), backends=["cpu"], dtypes=[ms.float32])
+    assert {"gradient", "graph mode", "vmap"} <= {r.check for r in report if r.status == "passed"}

@@ -44,3 +44,17 @@ def running_sums() -> Iterator[Sample]:
     yield Sample(ops.CumSum(True, True), counting(2, 3), 1, expected=[[3, 2, 0], [9, 5, 0]])
     yield Sample(ops.CumSum(), normal(2, 3, 4, 5), 1)
     yield Sample(ops.CumSum(), normal(2), 1, raises=ValueError)
+
+
+@register_samples("KeyedDropout")
+def keyed_dropout() -> Iterator[Sample]:
+    def dropout(keep_prob: float, rank: int) -> ops.Primitive:
+        op = ops.Primitive("KeyedDropout")
+        return op.add_prim_attr("keep_prob", keep_prob).add_prim_attr("rank", rank)
+
+    key = np.array(7, np.uint32), np.array(3, np.uint32)
+    yield Sample(dropout(1.0, 1), _X, *key, expected=_X)
+    yield Sample(dropout(0.0, 1), _X, *key, expected=[0, 0])
+    yield Sample(dropout(0.7, 2), normal(4, 5), *key)
+    yield Sample(dropout(0.7, 2), normal(3, 6, 2, 2), *key)
+    yield Sample(dropout(0.5, 1), np.array([1, 2]), *key, raises=TypeError)
