@@ -19,9 +19,9 @@ def import_all(package: str) -> None:
         importlib.import_module(module.name)
 
 
-def public_names(module: str) -> list[str]:
-    """The `__all__` of an imported module, even if a function hides it in its package."""
-    return list(sys.modules[module].__all__)
+def public_names(package: str, *modules: str) -> list[str]:
+    """The `__all__` of a package's imported modules, even those that a function hides in it."""
+    return [name for module in modules for name in sys.modules[f"{package}.{module}"].__all__]
 
 
 def offer(module: str, table: Mapping[str, Any]) -> list[str]:

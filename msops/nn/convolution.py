@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any, ClassVar
 
@@ -12,7 +11,7 @@ from msops.common.parameter import Parameter
 from msops.common.spec import OpSpec, Shape
 from msops.common.tensor import Tensor, is_tensor_like
 from msops.infer.geometry import is_channels_last, join_shape
-from msops.nn.layer import Attributes, Layer, unshared
+from msops.nn.layer import Attributes, HeldPrimitive, Layer, unshared
 from msops.ops.convolution.attrs import conv_op
 from msops.ops.convolution.forward import Conv2D, Conv3D
 from msops.ops.convolution.functions import convolve
@@ -130,23 +129,13 @@ def _with_height(weight_init: Any, data_format: str) -> Any:
     return weight_init.reshape((*shape[:height], 1, *shape[height:]))
 
 
-class _AsPrimitive:
-    """A layer's convolution with no bias, as the Primitive that MindSpore's layer holds.
-
-    It follows the settings. It is no property, so a subclass may set an attribute of its name.
-    """
-
-    def __init__(self, kind: type[Conv2D | Conv3D]) -> None:
-        self._make = functools.lru_cache(256)(kind)
-
-    def __get__(self, layer: Any, owner: type) -> Any:
-        if layer is None:
-            return self
-        attrs = layer._op.attrs
-        return self._make(
-            layer.out_channels, layer.kernel_size, 1, attrs["pad_mode"], attrs["pads"],
-            attrs["strides"], attrs["dilation"], attrs["groups"], attrs["data_format"],
-        )  # fmt: skip
+def _without_bias(layer: Any) -> tuple[Any, ...]:
+    """The arguments of the layer's Primitive."""
+    attrs = layer._op.attrs
+    return (
+        layer.out_channels, layer.kernel_size, 1, attrs["pad_mode"], attrs["pads"],
+        attrs["strides"], attrs["dilation"], attrs["groups"], attrs["data_format"],
+    )  # fmt: skip
 
 
 class Conv1d(_Conv):
@@ -223,7 +212,7 @@ class Conv2d(_Conv):
 
     _label = "Conv2d"
     _initial_only = (*_Conv._initial_only, "conv2d")
-    conv2d = _AsPrimitive(Conv2D)
+    conv2d = HeldPrimitive(Conv2D, _without_bias)
 
     def __init__(
         self,
@@ -259,7 +248,7 @@ class Conv3d(_Conv):
 
     _label, _operator, _rank = "Conv3d", "Conv3D", 3
     _initial_only = (*_Conv._initial_only, "conv3d")
-    conv3d = _AsPrimitive(Conv3D)
+    conv3d = HeldPrimitive(Conv3D, _without_bias)
 
     def __init__(
         self,

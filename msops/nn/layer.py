@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from msops.common.validator import Validator
@@ -81,3 +83,16 @@ class Configured(Layer):
 
     def extend_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in self._settings)
+
+
+class HeldPrimitive:
+    """The Primitive that MindSpore's layer holds, and that its subclasses call.
+
+    It follows the settings. It is no property, so a subclass may set an attribute of its name.
+    """
+
+    def __init__(self, kind: type, arguments: Callable[[Any], tuple[Any, ...]]) -> None:
+        self._make, self._arguments = functools.lru_cache(256)(kind), arguments
+
+    def __get__(self, layer: Any, owner: type) -> Any:
+        return self if layer is None else self._make(*self._arguments(layer))

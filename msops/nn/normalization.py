@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from msops.common.dtype import DType, float32
@@ -11,7 +11,7 @@ from msops.common.parameter import Parameter
 from msops.common.tensor import Tensor, as_tensor
 from msops.common.validator import Validator
 from msops.infer.normalization import DATA_FORMATS
-from msops.nn.layer import Attributes, Layer, unshared
+from msops.nn.layer import Attributes, HeldPrimitive, Layer, unshared
 from msops.ops.arguments import apply
 from msops.ops.normalization.batch import batch_norm_op, normalize
 from msops.ops.normalization.layer import LayerNorm as LayerNormPrimitive
@@ -249,20 +249,6 @@ class _ScaledAndShifted(Layer):
         return {name: self._check_size(name, value, "gamma", 0)}
 
 
-class _AsPrimitive:
-    """The Primitive that MindSpore's LayerNorm holds, and that its subclasses call.
-
-    It follows the settings. It is no property, so a subclass may set an attribute of its name.
-    """
-
-    _make = staticmethod(functools.lru_cache(256)(LayerNormPrimitive))
-
-    def __get__(self, layer: Any, owner: type) -> Any:
-        if layer is None:
-            return self
-        return self._make(layer.begin_norm_axis, layer.begin_params_axis, layer.epsilon)
-
-
 class LayerNorm(_ScaledAndShifted):
     """`ops.LayerNorm` with a learnt scale `gamma` and shift `beta`.
 
@@ -285,7 +271,9 @@ class LayerNorm(_ScaledAndShifted):
     begin_norm_axis: int
     begin_params_axis: int
     epsilon: float
-    layer_norm = _AsPrimitive()
+    layer_norm = HeldPrimitive(
+        LayerNormPrimitive, attrgetter("begin_norm_axis", "begin_params_axis", "epsilon")
+    )
 
     def __init__(
         self,

@@ -1,8 +1,10 @@
 """Operators: the Primitives and their functional forms."""
 
+# ruff: noqa: F403, F405
+
 from typing import Any as _Any
 
-from msops.common.modules import public_names as _public_names  # noqa: F401
+from msops.common.modules import public_names as _public_names
 from msops.ops import tensor_methods  # noqa: F401  Installs Tensor's arithmetic.
 from msops.ops.activation import (
     LogSoftmax,
@@ -15,6 +17,8 @@ from msops.ops.activation import (
     sigmoid,
     softmax,
 )
+from msops.ops.adaptive.functions import *
+from msops.ops.adaptive.primitives import *
 from msops.ops.convolution.forward import Conv2D, Conv3D
 from msops.ops.convolution.functions import conv1d, conv2d, conv3d
 from msops.ops.convolution.gradients import (
@@ -24,7 +28,11 @@ from msops.ops.convolution.gradients import (
     Conv3DBackpropFilter,
     Conv3DBackpropInput,
 )
+from msops.ops.convolution.transposed import *
 from msops.ops.creation import Fill, arange, fill, full, ones, ones_like, zeros, zeros_like
+from msops.ops.criteria import *
+from msops.ops.custom import *
+from msops.ops.dropout import *
 from msops.ops.elementwise import records as _records  # noqa: F401  Declares the operators.
 from msops.ops.elementwise.arithmetic import (
     Add,
@@ -69,6 +77,7 @@ from msops.ops.elementwise.comparison import (
 )
 from msops.ops.elementwise.operands import Select, clamp, select, where
 from msops.ops.elementwise.promotion import Cast, cast
+from msops.ops.elementwise.special import *
 from msops.ops.elementwise.unary import (
     Abs,
     Cos,
@@ -107,6 +116,7 @@ from msops.ops.gather import (
     gather_elements,
 )
 from msops.ops.layout.joining import Concat, Stack, cat, concat, stack
+from msops.ops.layout.repeating import *
 from msops.ops.layout.reshaping import (
     BroadcastTo,
     ExpandDims,
@@ -124,9 +134,15 @@ from msops.ops.layout.reshaping import (
     transpose,
     unsqueeze,
 )
+from msops.ops.layout.splitting import *
 from msops.ops.linear import BatchMatMul, BiasAdd, BiasAddGrad, MatMul, bias_add, matmul
 from msops.ops.loss import SoftmaxCrossEntropyWithLogits, SparseSoftmaxCrossEntropyWithLogits
-from msops.ops.pad import Pad, pad
+from msops.ops.nonlinearity import *
+from msops.ops.normalization import *
+from msops.ops.ordering import *
+from msops.ops.pad import MirrorPad, MirrorPadGrad, Pad, PadV3, PadV3Grad, pad
+from msops.ops.patches import *
+from msops.ops.patterns import *
 from msops.ops.pooling.avg_gradients import AvgPool3DGrad, AvgPoolGrad
 from msops.ops.pooling.forward import (
     AvgPool,
@@ -145,6 +161,7 @@ from msops.ops.pooling.functions import (
     max_pool2d_grad,
     max_pool3d,
 )
+from msops.ops.pooling.lp import *
 from msops.ops.pooling.max_gradients import (
     MaxPool3DGrad,
     MaxPoolGrad,
@@ -152,7 +169,9 @@ from msops.ops.pooling.max_gradients import (
     MaxPoolGradWithArgmax,
     MaxPoolGradWithArgmaxV2,
 )
+from msops.ops.pooling.variants import *
 from msops.ops.primitive import Primitive, prim_attr_register
+from msops.ops.randomness import *
 from msops.ops.reduction import (
     Argmax,
     ReduceMax,
@@ -165,16 +184,24 @@ from msops.ops.reduction import (
     mean,
     sum,
 )
+from msops.ops.resize.functions import *
+from msops.ops.resize.primitives import *
+from msops.ops.resize.upsample import *
+from msops.ops.shorthand import *
+from msops.ops.statistics import *
 from msops.ops.structure import Assign, Depend, Shape, TensorShape, assign, depend, shape
 from msops.ops.unique import Unique, unique
+from msops.ops.unpooling import *
 from msops.ops.window import (
     BartlettWindow,
     BlackmanWindow,
     HammingWindow,
+    KaiserWindow,
     bartlett_window,
     blackman_window,
     hamming_window,
     hann_window,
+    kaiser_window,
 )
 
 # They belong to a higher folder, so the top-level package installs them.
@@ -185,86 +212,37 @@ vmap: _Any
 
 __all__ = [
     "Abs", "Add", "Argmax", "Assign", "AvgPool", "AvgPool3D", "AvgPool3DGrad", "AvgPoolGrad",
-    "BartlettWindow", "BatchMatMul", "BiasAdd", "BiasAddGrad", "BlackmanWindow",
-    "BroadcastTo", "Cast", "Concat", "Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput",
-    "Conv2DTranspose", "Conv3D", "Conv3DBackpropFilter", "Conv3DBackpropInput", "Cos", "Depend",
-    "Div", "Equal", "Erf", "Exp", "ExpandDims", "Fill", "Flatten", "FloorDiv", "FloorMod", "Gather",
-    "GatherD", "GatherDGradV2", "GatherGrad", "GradOperation", "Greater", "GreaterEqual",
-    "HammingWindow", "Identity", "Less", "LessEqual", "Log", "LogSoftmax", "LogicalAnd",
+    "BartlettWindow", "BatchMatMul", "BiasAdd", "BiasAddGrad", "BlackmanWindow", "BroadcastTo",
+    "Cast", "Concat", "Conv2D", "Conv2DBackpropFilter", "Conv2DBackpropInput", "Conv2DTranspose",
+    "Conv3D", "Conv3DBackpropFilter", "Conv3DBackpropInput", "Cos", "Depend", "Div", "Equal", "Erf",
+    "Exp", "ExpandDims", "Fill", "Flatten", "FloorDiv", "FloorMod", "Gather", "GatherD",
+    "GatherDGradV2", "GatherGrad", "GradOperation", "Greater", "GreaterEqual", "HammingWindow",
+    "Identity", "KaiserWindow", "Less", "LessEqual", "Log", "LogSoftmax", "LogicalAnd",
     "LogicalNot", "LogicalOr", "MatMul", "MaxPool", "MaxPool3D", "MaxPool3DGrad", "MaxPoolGrad",
     "MaxPoolGradGrad", "MaxPoolGradWithArgmax", "MaxPoolGradWithArgmaxV2", "MaxPoolWithArgmax",
-    "MaxPoolWithArgmaxV2", "Maximum", "Minimum", "Mul", "Neg", "NotEqual", "Pad", "Pow",
-    "Primitive", "ReLU", "RealDiv", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "ReluGrad",
-    "Reshape", "Select", "Shape", "Sigmoid", "Sign", "Sin", "Softmax",
-    "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "Sqrt", "Square",
-    "Squeeze", "Stack", "StopGradient", "Sub", "Tanh", "TensorShape", "Transpose", "Unique", "abs",
-    "add", "amax", "amin", "arange", "argmax", "assign", "avg_pool1d", "avg_pool2d", "avg_pool3d",
-    "bartlett_window", "bias_add", "blackman_window", "broadcast_to", "cast", "cat",
-    "clamp", "concat", "conv1d", "conv2d", "conv3d", "cos", "deepcopy",
-    "depend", "div", "equal", "erf", "exp", "expand_dims", "fill", "flatten", "floor_div",
-    "floor_mod", "full", "gather", "gather_d", "gather_elements", "grad", "greater",
-    "greater_equal", "hamming_window", "hann_window", "less", "less_equal", "log", "log_softmax",
-    "logical_and", "logical_not", "logical_or", "matmul", "max_pool1d", "max_pool2d",
-    "max_pool2d_grad", "max_pool3d", "maximum", "mean", "minimum", "mul", "neg", "not_equal",
-    "ones", "ones_like", "pad", "permute", "pow", "prim_attr_register", "relu", "reshape", "select",
-    "shape", "sigmoid", "sign", "sin", "softmax", "sqrt", "square", "squeeze", "stack",
-    "stop_gradient", "sub", "sum", "swapaxes", "tanh", "transpose", "unique", "unsqueeze",
-    "value_and_grad", "vmap", "where", "zeros", "zeros_like",
+    "MaxPoolWithArgmaxV2", "Maximum", "Minimum", "MirrorPad", "MirrorPadGrad", "Mul", "Neg",
+    "NotEqual", "Pad", "PadV3", "PadV3Grad", "Pow", "Primitive", "ReLU", "RealDiv", "ReduceMax",
+    "ReduceMean", "ReduceMin", "ReduceSum", "ReluGrad", "Reshape", "Select", "Shape", "Sigmoid",
+    "Sign", "Sin", "Softmax", "SoftmaxCrossEntropyWithLogits",
+    "SparseSoftmaxCrossEntropyWithLogits", "Sqrt", "Square", "Squeeze", "Stack", "StopGradient",
+    "Sub", "Tanh", "TensorShape", "Transpose", "Unique", "abs", "add", "amax", "amin", "arange",
+    "argmax", "assign", "avg_pool1d", "avg_pool2d", "avg_pool3d", "bartlett_window", "bias_add",
+    "blackman_window", "bprop_getters", "broadcast_to", "cast", "cat", "clamp", "concat", "conv1d",
+    "conv2d", "conv3d", "cos", "deepcopy", "depend", "div", "equal", "erf", "exp", "expand_dims",
+    "fill", "flatten", "floor_div", "floor_mod", "full", "gather", "gather_d", "gather_elements",
+    "grad", "greater", "greater_equal", "hamming_window", "hann_window", "kaiser_window", "less",
+    "less_equal", "log", "log_softmax", "logical_and", "logical_not", "logical_or", "matmul",
+    "max_pool1d", "max_pool2d", "max_pool2d_grad", "max_pool3d", "maximum", "mean", "minimum",
+    "mul", "neg", "not_equal", "ones", "ones_like", "pad", "permute", "pow", "prim_attr_register",
+    "relu", "reshape", "select", "shape", "sigmoid", "sign", "sin", "softmax", "sqrt", "square",
+    "squeeze", "stack", "stop_gradient", "sub", "sum", "swapaxes", "tanh", "transpose", "unique",
+    "unsqueeze", "value_and_grad", "vjp", "vmap", "where", "zeros", "zeros_like",
 ]  # fmt: skip
-
-# The families that list their own names. Each has two lines:
-#     from msops.ops.family import *
-#     __all__ += _public_names("msops.ops.family")
-# ruff: noqa: E402, F403, RUF100
-# isort: off
-# fmt: off
-from msops.ops.pad import MirrorPad, MirrorPadGrad, PadV3, PadV3Grad
-__all__ += ["MirrorPad", "MirrorPadGrad", "PadV3", "PadV3Grad"]
-from msops.ops.patches import *
-__all__ += _public_names("msops.ops.patches")
-from msops.ops.normalization import *
-__all__ += _public_names("msops.ops.normalization")
-from msops.ops.adaptive.functions import *
-__all__ += _public_names("msops.ops.adaptive.functions")
-from msops.ops.adaptive.primitives import *
-__all__ += _public_names("msops.ops.adaptive.primitives")
-from msops.ops.resize.functions import *
-__all__ += _public_names("msops.ops.resize.functions")
-from msops.ops.resize.primitives import *
-__all__ += _public_names("msops.ops.resize.primitives")
-from msops.ops.resize.upsample import *
-__all__ += _public_names("msops.ops.resize.upsample")
-from msops.ops.dropout import *
-__all__ += _public_names("msops.ops.dropout")
-from msops.ops.elementwise.special import *
-__all__ += _public_names("msops.ops.elementwise.special")
-from msops.ops.layout.repeating import *
-__all__ += _public_names("msops.ops.layout.repeating")
-from msops.ops.layout.splitting import *
-__all__ += _public_names("msops.ops.layout.splitting")
-from msops.ops.nonlinearity import *
-__all__ += _public_names("msops.ops.nonlinearity")
-from msops.ops.ordering import *
-__all__ += _public_names("msops.ops.ordering")
-from msops.ops.patterns import *
-__all__ += _public_names("msops.ops.patterns")
-from msops.ops.randomness import *
-__all__ += _public_names("msops.ops.randomness")
-from msops.ops.shorthand import *
-__all__ += _public_names("msops.ops.shorthand")
-from msops.ops.statistics import *
-__all__ += _public_names("msops.ops.statistics")
-from msops.ops.custom import *
-__all__ += [*_public_names("msops.ops.custom"), "bprop_getters", "vjp"]  # noqa: F405
-from msops.ops.convolution.transposed import *
-__all__ += _public_names("msops.ops.convolution.transposed")
-from msops.ops.pooling.variants import *
-__all__ += _public_names("msops.ops.pooling.variants")
-from msops.ops.pooling.lp import *
-__all__ += _public_names("msops.ops.pooling.lp")
-from msops.ops.unpooling import *
-__all__ += _public_names("msops.ops.unpooling")
-from msops.ops.window import KaiserWindow, kaiser_window
-__all__ += ["KaiserWindow", "kaiser_window"]
-from msops.ops.criteria import *
-__all__ += _public_names("msops.ops.criteria")
+__all__ += _public_names(
+    __name__,
+    "adaptive.functions", "adaptive.primitives", "convolution.transposed", "criteria", "custom",
+    "dropout", "elementwise.special", "layout.repeating", "layout.splitting", "nonlinearity",
+    "normalization", "ordering", "patches", "patterns", "pooling.lp", "pooling.variants",
+    "randomness", "resize.functions", "resize.primitives", "resize.upsample", "shorthand",
+    "statistics", "unpooling",
+)  # fmt: skip

@@ -219,7 +219,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def rounded(x: Tensor, dtype: DType) -> Tensor:
-    """Undoes `_widened`."""
+    """Undoes `widened`."""
     return x.astype(dtype) if dtype in HALVES and x.dtype is not dtype else x
 
 

@@ -41,7 +41,7 @@ def _op(name: str, *settings: Any) -> OpSpec:
     elif name == "Hardtanh":
         check.check_number("max_val", attrs["max_val"], attrs["min_val"])
     elif name in ("CeLU", "Softplus") and settings[0] == 0:
-        check.fail(_SETTINGS[name][0], "other than 0", settings[0])
+        check.fail(next(iter(attrs)), "other than 0", settings[0])
     return OpSpec(name, attrs)
 
 

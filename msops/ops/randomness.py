@@ -150,7 +150,8 @@ def normal(shape: Any, mean: Any, stddev: Any, seed: int | None = None) -> Tenso
     """Normal numbers. `mean` and `stddev` are numbers, or tensors that broadcast with `shape`."""
     if not isinstance(stddev, Tensor):
         Validator("normal").check_number("stddev", stddev, 0)
-    return randn(_broadcast("normal", shape, mean, stddev), seed=seed) * stddev + mean
+    drawn: Tensor = randn(_broadcast("normal", shape, mean, stddev), seed=seed) * stddev + mean
+    return drawn
 
 
 def uniform(

@@ -11,6 +11,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -128,7 +129,8 @@ class _Code:
         return self.call(f"{function}<{self.type_name(dtype)}>", held, term)
 
 
-class _Word(NamedTuple):
+@dataclass(frozen=True)
+class _Word:
     """A uint32 on which Python's operators write code. Vectors and scalars spell them alike."""
 
     code: _Code
@@ -138,7 +140,7 @@ class _Word(NamedTuple):
         right = other.term if isinstance(other, _Word) else self.code.number(other, uint32)
         return _Word(self.code, self.code.let(f"{self.term.name} {operator} {right.name}", uint32))
 
-    __add__ = functools.partialmethod(_combined, "+")  # type: ignore[assignment]
+    __add__ = functools.partialmethod(_combined, "+")
     __xor__ = functools.partialmethod(_combined, "^")
     __or__ = functools.partialmethod(_combined, "|")
     __lshift__ = functools.partialmethod(_combined, "<<")

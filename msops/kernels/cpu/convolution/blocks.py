@@ -31,7 +31,7 @@ _WANTED_CHUNKS = 64
 _CHUNK_CYCLES = 16_000  # Shorter chunks cost more to hand out than they gain.
 
 
-class Plan(NamedTuple):
+class ConvPlan(NamedTuple):
     """Sizes count accumulator elements."""
 
     algorithm: str
@@ -145,7 +145,7 @@ def _planes_in_place(problem: Problem, machine: Machine, tile: Shape, panel: int
     )
 
 
-def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> Plan:
+def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> ConvPlan:
     sources, targets = problem.source_channels, problem.target_channels
     tile, blocking, chunks = _direct_blocks(problem, machine, cycles, along_pixels)
     panel, groups, panels = blocking
@@ -185,7 +185,7 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
         chunk_cycles=cycles // chunks,
     )
     order = tuple((taps.first, taps.step, taps.count) for axes in problem.phases for taps in axes)
-    return Plan(
+    return ConvPlan(
         "along_pixels" if along_pixels else "across_channels",
         "pixels.cpp" if along_pixels else "channels.cpp",
         struct,
@@ -216,7 +216,7 @@ def _filter_blocks(problem: Problem, machine: Machine, panel: int, wanted: int) 
     return min(sorted((i, p) for i in input_blocks for p in panel_blocks), key=traffic)
 
 
-def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> Plan:
+def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> ConvPlan:
     panel = _panel(problem, machine, along_pixels)
     groups = _group_block(problem, machine, along_pixels)
     wanted, all_panels = _wanted_chunks(cycles), ceil_div(problem.outputs, panel)
@@ -266,7 +266,7 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
         prefetch=_prefetches(problem, machine),
     )
     tables = machine.table(2 * inputs * problem.taps + math.prod(tile))
-    return Plan(
+    return ConvPlan(
         "along_pixels" if along_pixels else "across_channels",
         "filter.cpp",
         struct,
@@ -276,15 +276,15 @@ def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     )
 
 
-def _plan_product(along_pixels: bool) -> Callable[[Problem, Machine, int], Plan]:
-    def plan(problem: Problem, machine: Machine, cycles: int) -> Plan:
+def _plan_product(along_pixels: bool) -> Callable[[Problem, Machine, int], ConvPlan]:
+    def plan(problem: Problem, machine: Machine, cycles: int) -> ConvPlan:
         planner = _plan_filter if problem.which == Pass.FILTER_GRAD else _plan_direct
         return planner(problem, machine, cycles, along_pixels)
 
     return plan
 
 
-def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> Plan:
+def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> ConvPlan:
     channels, pair = problem.groups, 2 * machine.lanes
     # The pixels under a large filter stay in L1 only if few of their channels are staged together.
     large = problem.taps > 16 * problem.phase_count
@@ -321,7 +321,7 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> Plan:
         source_size=source,
         target_size=target,
     )
-    plan = Plan("depthwise", "depthwise.cpp", struct)
+    plan = ConvPlan("depthwise", "depthwise.cpp", struct)
     if problem.which == Pass.FILTER_GRAD:
         scratch += machine.lines(problem.taps * round_up(widest, pair))
         return plan._replace(scratch=scratch, shared=shared, chunks=splits * blocks)
@@ -341,7 +341,7 @@ def winograd_tiles(problem: Problem) -> int:
     return math.prod(problem.positions[:2]) * in_a_plane
 
 
-def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
+def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> ConvPlan:
     tiles, targets = winograd_tiles(problem), problem.target_channels
     depth, depth_pitch = problem.axes[0].kernel, round_up(problem.source_channels, machine.lanes)
     steps = (depth - 1) * depth_pitch + problem.source_channels
@@ -385,7 +385,7 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> Plan:
         rows_of_c=tables[2],
     )
     packed = problem.groups * (params.WILD_BYTES // machine.itemsize + 36 * filters)
-    return Plan("winograd", "winograd.cpp", struct, scratch, shared, packed, chunks)
+    return ConvPlan("winograd", "winograd.cpp", struct, scratch, shared, packed, chunks)
 
 
 PLANNERS = {

@@ -11,7 +11,7 @@ from msops.infer.convolution import CONV, CONV_FILTER_GRAD, CONV_INPUT_GRAD
 from msops.kernels import memory
 from msops.kernels.cpu import cores
 from msops.kernels.cpu.convolution import params
-from msops.kernels.cpu.convolution.blocks import Plan
+from msops.kernels.cpu.convolution.blocks import ConvPlan
 from msops.kernels.cpu.convolution.plan import plan_convolution, plan_without_winograd
 from msops.kernels.cpu.convolution.problem import Pass, problem_of
 from msops.kernels.cpu.convolution.settings import winograd_allowed
@@ -29,7 +29,7 @@ class _Route(CpuKernel):
 
     file = "channels.cpp"
 
-    def __init__(self, owner: ConvolutionKernel, plan: Plan, weight: Array | None) -> None:
+    def __init__(self, owner: ConvolutionKernel, plan: ConvPlan, weight: Array | None) -> None:
         super().__init__(owner.op, owner.backend)
         self.defines = owner.defines
         problem, itemsize = owner.problem, owner.machine.itemsize
@@ -76,7 +76,7 @@ class ConvolutionKernel(CpuKernel):
 
     def __init__(self, op: OpSpec, backend: str = "cpu") -> None:
         super().__init__(op, backend)
-        self._plans: list[Plan] = []  # The direct one is first.
+        self._plans: list[ConvPlan] = []  # The direct one is first.
         self._routes: dict[bool, _Route] = {}
         self._weight: Array | None = None
         self._has_winograd = False
@@ -99,7 +99,7 @@ class ConvolutionKernel(CpuKernel):
         if inputs[1] is not None and plan.packed and self.problem.which != Pass.FILTER_GRAD:
             self._adopt(plan, inputs[1])
 
-    def _adopt(self, best: Plan, weight: Array | None) -> None:
+    def _adopt(self, best: ConvPlan, weight: Array | None) -> None:
         frozen = weight is not None
         self._weight, self._has_winograd = weight, best.algorithm == "winograd"
         self._plans = [best]

@@ -6,7 +6,7 @@ import functools
 import math
 
 from msops.kernels.cpu.convolution import blocks
-from msops.kernels.cpu.convolution.blocks import Plan
+from msops.kernels.cpu.convolution.blocks import ConvPlan
 from msops.kernels.cpu.convolution.problem import Pass, Problem
 from msops.kernels.cpu.gemm.machine import Machine, ceil_div, round_up
 
@@ -15,22 +15,22 @@ _WINOGRAD_CHANNELS = 32  # With fewer, it gains little and its rounding errors w
 
 
 @functools.lru_cache(maxsize=256)
-def plan_convolution(problem: Problem, machine: Machine, frozen: bool = False) -> Plan:
+def plan_convolution(problem: Problem, machine: Machine, frozen: bool = False) -> ConvPlan:
     """The plan for a problem. `frozen` says that the weights are packed only once."""
     if problem.batch == 0 or problem.phase_count > _MOST_PHASES:
-        return Plan("plain", "plain.cpp", lambda problem, memory: problem)
+        return ConvPlan("plain", "plain.cpp", lambda problem, memory: problem)
     return _cheapest(problem, machine, estimate_cycles(problem, machine, frozen))
 
 
 @functools.lru_cache(maxsize=256)
-def plan_without_winograd(problem: Problem, machine: Machine, frozen: bool = False) -> Plan:
+def plan_without_winograd(problem: Problem, machine: Machine, frozen: bool = False) -> ConvPlan:
     """What stands in for a plan of Winograd's, where that is forbidden or declines the data."""
     costs = estimate_cycles(problem, machine, frozen)
     costs.pop("winograd", None)
     return _cheapest(problem, machine, costs)
 
 
-def _cheapest(problem: Problem, machine: Machine, costs: dict[str, float]) -> Plan:
+def _cheapest(problem: Problem, machine: Machine, costs: dict[str, float]) -> ConvPlan:
     algorithm = min(costs, key=costs.__getitem__)
     cycles = costs[algorithm] + 0.25 * problem.image_elements * machine.itemsize
     return blocks.PLANNERS[algorithm](problem, machine, int(cycles))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
+from msops.common.alignment import new_bytes
 from msops.common.spec import Array
-from msops.kernels import memory
 
 
 class Packing:
@@ -17,9 +17,7 @@ class Packing:
     def __init__(self, weight: Array, size: int, dtype: np.dtype[np.generic]) -> None:
         self.weight = weight  # Kept alive, so that no other array takes its id.
         # Not from the pool, which would hold on to it after the last kernel.
-        raw = np.empty(size * dtype.itemsize + memory.ALIGNMENT, np.uint8)
-        start = -memory.address(raw) % memory.ALIGNMENT
-        self.packed = raw[start : start + size * dtype.itemsize].view(dtype)
+        self.packed = new_bytes(size * dtype.itemsize).view(dtype)
 
 
 _packings: weakref.WeakValueDictionary[Hashable, Packing] = weakref.WeakValueDictionary()
