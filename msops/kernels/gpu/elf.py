@@ -6,8 +6,9 @@ import struct
 from typing import NamedTuple
 
 THREAD_LOCAL = 6
-_SYMBOL_TABLE = 2
-_LOADED = 2
+_OBJECT = 1
+_SYMBOL_TABLE, _RELOCATIONS, _ZEROS = 2, 4, 8
+_WRITABLE, _LOADED = 1, 2
 
 
 class Symbol(NamedTuple):
@@ -46,9 +47,28 @@ class Elf:
     def loaded_size(self) -> int:
         return max(part.address + part.size for part in self._sections if part.flags & _LOADED)
 
+    def variables(self) -> list[Symbol]:
+        """A library's writable variables, but for those that start with an address in them."""
+        patched = [
+            address
+            for part in self._sections
+            if part.kind == _RELOCATIONS
+            for (address,) in struct.iter_unpack("<Q16x", self._data[part.offset :][: part.size])
+        ]
+        return [
+            symbol
+            for symbol in self.symbols
+            if symbol.kind == _OBJECT
+            and symbol.size
+            and self._sections[symbol.section].flags & _WRITABLE
+            and not any(0 <= address - symbol.value < symbol.size for address in patched)
+        ]
+
     def contents(self, name: str) -> bytes:
         """The initial value of a variable."""
         symbol = next(symbol for symbol in self.symbols if symbol.name == name)
         section = self._sections[symbol.section]
+        if section.kind == _ZEROS:
+            return bytes(symbol.size)
         start = section.offset + symbol.value - section.address
         return self._data[start : start + symbol.size]

@@ -5,35 +5,18 @@ from __future__ import annotations
 import functools
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msops.common.errors import CompileError
 from msops.kernels.build import cache
 from msops.kernels.build.sources import macro_flags
 from msops.kernels.cpu.toolchain import get_toolchain, run_compiler
+from msops.kernels.gpu.simulator.flags import RUNTIME_FLAGS, kernel_flags, link_flags
 from msops.kernels.gpu.source import Setup, program_text, read_source
 
 _FOLDER = Path(__file__).resolve().parent
 HEADERS = (_FOLDER / "include",)
-
-_COMMON_FLAGS = (
-    "-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti",
-    "-fno-strict-aliasing", "-ffp-contract=off", "-fno-omit-frame-pointer", "-fno-stack-protector",
-    "-fcf-protection=none",
-)  # fmt: skip
-
-# The instrumentation calls runtime/memory.h, so no sanitizer's library is needed.
-_KERNEL_FLAGS = (
-    *_COMMON_FLAGS, "-O1", "-g1", "-gdwarf-4", "-pipe", "-nostdinc", "-ffreestanding", "-fbuiltin",
-    "-fsanitize=thread,alignment,bounds,integer-divide-by-zero",
-    "-fno-sanitize-recover=alignment,bounds,integer-divide-by-zero", "-fno-finite-loops",
-    "-fno-math-errno", "-fno-threadsafe-statics", "-ffunction-sections", "-fdata-sections",
-    "-Wno-attributes", "-Wno-unknown-pragmas", "-Wno-psabi", "-Werror=return-type",
-)  # fmt: skip
-_GCC_FLAGS = ("--param=tsan-instrument-func-entry-exit=0", "-fmax-errors=5")
-_LINK_FLAGS = ("-shared", "-nostdlib", "-Wl,--gc-sections")
-_WRAP_FLAG = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
 
 # Two things cannot be said with a macro, so they are rewritten, each within its own lines.
 _DYNAMIC_SHARED = re.compile(
@@ -50,7 +33,9 @@ extern "C" void msops_sim_entry(void* const* values) {{ msops_sim::call(&{0}, va
 """
 
 
-def host_text(path: Path, expression: str, setup: Setup) -> str:
+def host_text(
+    path: Path, expression: str, setup: Setup, rewrite: Callable[[str], str] = str
+) -> str:
     """One instantiation as C++ for the host's compiler."""
     source = program_text(path, expression, setup, HEADERS)
     source = _DYNAMIC_SHARED.sub(
@@ -62,17 +47,22 @@ def host_text(path: Path, expression: str, setup: Setup) -> str:
     )
     source = _LAUNCH_BOUNDS.sub(r"\2{ msops_sim::launch_bounds\1;", source)
     prelude = read_source(HEADERS[0] / "language.h", HEADERS).text
-    return prelude + source + _ENTRY.format(expression)
+    return prelude + rewrite(source) + _ENTRY.format(expression)
 
 
-def build_kernel(path: Path, expression: str, setup: Setup) -> Path:
+def build_kernel(
+    path: Path,
+    expression: str,
+    setup: Setup,
+    extra_flags: Sequence[str] = (),
+    rewrite: Callable[[str], str] = str,
+) -> Path:
     """One instantiation's library in the disk cache."""
-    text = host_text(path, expression, setup)
+    text = host_text(path, expression, setup, rewrite)
     toolchain = get_toolchain()
     compiler = toolchain.command
-    flags = _KERNEL_FLAGS + (() if "__clang__" in toolchain.macros else _GCC_FLAGS)
-    # Zig's linker refuses --wrap, and its Clang calls the instrumented copies by itself.
-    link = _LINK_FLAGS + (() if "ziglang" in compiler else (_WRAP_FLAG,))
+    flags = (*kernel_flags(toolchain), "-Werror=return-type", *extra_flags)
+    link = link_flags(toolchain)
 
     def compile_to(output: Path) -> None:
         unit, code = output.with_suffix(".cpp"), output.with_suffix(".o")
@@ -89,14 +79,7 @@ def build_runtime(defines: Mapping[str, object]) -> Path:
     # Not the toolchain's own flags: a sanitizer asked for there would clash with the hooks.
     source = _FOLDER / "runtime" / "worker.cpp"
     toolchain = get_toolchain()
-    flags = (
-        *_COMMON_FLAGS,
-        "-O2",
-        "-shared",
-        "-U_FORTIFY_SOURCE",
-        "-Wno-frame-address",
-        *macro_flags(defines),
-    )
+    flags = (*RUNTIME_FLAGS, *macro_flags(defines))
     # It uses no C++ library, and Zig would spend minutes building one.
     bare = ["-nostdlib++"] if "__clang__" in toolchain.macros else []
 

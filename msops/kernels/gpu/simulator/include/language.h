@@ -47,12 +47,6 @@ extern "C" {
 // The runtime changes these only while a thread is suspended, so to each thread they are constant.
 extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 extern char msops_sim_dynamic_shared[];
-__attribute__((nomerge)) int msops_sim_barrier(int line, int vote);
-unsigned long long msops_sim_shuffle(unsigned mask, unsigned long long value, int source);
-unsigned msops_sim_ballot(unsigned mask, int vote);
-unsigned msops_sim_active_lanes();
-void msops_sim_sync_warp(unsigned mask);
-void msops_sim_atomic(void* to, void* from, size_t size, bool write);
 void* msops_sim_copy(void* to, const void* from, size_t size);
 void* msops_sim_fill(void* to, int value, size_t size);
 void msops_sim_launch_bounds(int threads);
@@ -84,21 +78,10 @@ inline int lane() {
   return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize;
 }
 
-template <class T> inline T shuffle(unsigned mask, T value, int source) {
-  static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
-  return bits<T>(msops_sim_shuffle(mask, bits<unsigned long long>(value), source));
-}
-
-// No thread is suspended between the read and the write, so together they are atomic.
-template <class T, class Update> inline T atomic(T* address, Update update) {
-  T old;
-  msops_sim_atomic(&old, address, sizeof(T), false);
-  T result = update(old);
-  msops_sim_atomic(address, &result, sizeof(T), true);
-  return old;
-}
-
 inline void launch_bounds(int threads, int = 0, int = 0) { msops_sim_launch_bounds(threads); }
+
+// A kernel whose library holds one variable of the file.
+template <auto kAddress> void refer_to(const volatile void** out) { *out = kAddress; }
 
 template <int... I> struct Indices {};
 template <int N, int... I> struct Count : Count<N - 1, N - 1, I...> {};
@@ -116,39 +99,7 @@ template <class... P> inline void call(void (*kernel)(P...), void* const* argume
 
 }  // namespace msops_sim
 
-// Barriers and warps.
-
-#define __syncthreads() void(msops_sim_barrier(__LINE__, 0))
-#define __syncthreads_count(vote) msops_sim_barrier(__LINE__, (vote) != 0)
-#define __syncthreads_or(vote) int(msops_sim_barrier(__LINE__, (vote) != 0) != 0)
-#define __syncthreads_and(vote) int(msops_sim_barrier(__LINE__, !(vote)) == 0)
-inline void __syncwarp(unsigned mask = ~0u) { msops_sim_sync_warp(mask); }
-inline void __threadfence() {}
-inline void __threadfence_block() {}
-inline unsigned __activemask() { return msops_sim_active_lanes(); }
-inline unsigned __ballot_sync(unsigned mask, int vote) { return msops_sim_ballot(mask, vote); }
-inline int __any_sync(unsigned mask, int vote) { return msops_sim_ballot(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return msops_sim_ballot(mask, !vote) == 0; }
-
-template <class T> inline T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
-  return msops_sim::shuffle(mask, value, (msops_sim::lane() & -width) | (source & (width - 1)));
-}
-
-template <class T> inline T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = 32) {
-  const unsigned me = msops_sim::lane();
-  return msops_sim::shuffle(mask, value, me % width >= delta ? me - delta : me);
-}
-
-template <class T>
-inline T __shfl_down_sync(unsigned mask, T value, unsigned delta, int width = 32) {
-  const unsigned me = msops_sim::lane();
-  return msops_sim::shuffle(mask, value, me % width + delta < unsigned(width) ? me + delta : me);
-}
-
-template <class T> inline T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
-  const int me = msops_sim::lane();
-  return msops_sim::shuffle(mask, value, (me ^ flip) <= (me | (width - 1)) ? me ^ flip : me);
-}
+#include "sync.h"
 
 // Memory.
 
