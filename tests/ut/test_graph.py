@@ -322,6 +322,8 @@ def test_memory_stays_flat_over_many_shapes(graph_mode, count):
         python_only = tracemalloc.DomainFilter(True, 0)
         return sum(t.size for t in tracemalloc.take_snapshot().filter_traces([python_only]).traces)
 
+    for size in range(4, 104):  # Loads the kernel variant for each width.
+        net(np.zeros((1, 1, size, size), np.float32))
     tracemalloc.start()
     try:
         cuts = [0, *np.linspace(400, count, 6, dtype=int)]

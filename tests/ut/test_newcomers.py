@@ -3,9 +3,6 @@
 import subprocess
 import sys
 
-from msops.common.registry import ceded, newcomers
-from msops.infer.registry import shape_rules
-
 RELEASED = """
 Abs AdamUpdate Add Argmax AvgPool AvgPool3D AvgPool3DGrad AvgPoolGrad BartlettWindow BatchMatMul
 BatchNormInfer BatchNormTrain BatchNormTrainGrad BiasAdd BiasAddGrad BlackmanWindow BroadcastTo Cast
@@ -19,7 +16,6 @@ ReduceSum ReluGrad Reshape SGDUpdate ScatterSources Select Sigmoid Sign Slice Sl
 SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits Sqrt Square StopGradient Sub
 SumToShape Tanh TensorShape Transpose Unique
 """
-BUILT_IN = {name for name, rule in shape_rules.entries.items() if rule.__module__[:6] == "msops."}
 
 # In a process of its own, where no back end has loaded and no other test loses its operators.
 TAKE_EVERY_NAME = """
@@ -58,7 +54,13 @@ with ms.use_backend("reference"):
 
 
 def test_every_later_operator_is_a_newcomer():
-    assert BUILT_IN - newcomers - ceded == set(RELEASED.split())
+    code = (
+        "from msops.common.registry import newcomers\n"
+        "from msops.infer.registry import shape_rules\n"
+        "print(*shape_rules.entries.keys() - newcomers)"
+    )
+    older = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert set(older.split()) == set(RELEASED.split())
 
 
 def test_a_plugin_that_takes_a_name_gets_none_of_its_built_in_parts():

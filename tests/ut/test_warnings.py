@@ -38,6 +38,8 @@ def ones(*shape):
 # that each call plans a kernel.
 CALLS = {
     "adaptive": lambda: ops.adaptive_max_pool2d(ones(1, 2, 37, 41), 5, True),
+    "movement": lambda: ops.PadV3Grad("reflect")(ones(1, 2, 37, 41), ms.Tensor([1, 1, 1, 1])),
+    "normalization": lambda: ops.group_norm(ones(1, 2, 37, 41), 2, ones(2), ones(2)),
     "resize": lambda: ops.interpolate(ones(1, 2, 37, 41), 43),
     "convolution": lambda: ops.conv2d(ones(1, 23, 29, 31), ones(19, 23, 3, 3)),
     "gemm": lambda: ops.matmul(ones(43, 47), ones(47, 53)),
@@ -54,7 +56,7 @@ def macros_in(folder):
         return {"DTYPE": "float"}
 
     def stop(kernel, entry, params, defines=None, file=None):
-        raise Planned({**kernel.defines, **(defines or {})})
+        raise Planned({"DTYPE": "float", **kernel.defines, **(defines or {})})
 
     with (
         mock.patch.object(CpuKernel, "bind", stop),

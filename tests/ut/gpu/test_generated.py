@@ -47,8 +47,8 @@ def test_every_built_in_record_compiles(dtype):
                 x = ms.call(ms.OpSpec(name), *inputs).astype(dtype)
         return x.astype(ms.float64).astype(ms.bfloat16).astype(ms.uint64)
 
-    (report,) = reports(fn, like(7, dtype=dtype))
-    assert report.registers
+    found = reports(fn, like(7, dtype=dtype))  # So many steps may take two chains.
+    assert found and all(report.registers for report in found)
 
 
 def test_a_chain_moves_128_bits_at_a_time_and_does_not_spill():

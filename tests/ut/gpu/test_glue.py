@@ -60,6 +60,9 @@ def cases(dtype):
     yield "SumToShape", {"shape": (3, 1)}, [x]
     yield "Argmax", {"axis": 0, "output_type": ms.int32}, [x]
     yield "Argmax", {"axis": 0, "output_type": ms.int64}, [values]
+    for flag in (False, True):
+        yield "CumSum", {"axis": 1, "exclusive": flag, "reverse": flag}, [x]
+        yield "SortPositions", {"axis": 0, "descending": flag}, [x]
     yield "BiasAdd", layout, [x, vector]
     yield "BiasAddGrad", layout, [x]
     state = some(70, 3, 4, of=wide)
@@ -69,6 +72,7 @@ def cases(dtype):
     yield "AdamUpdate", adam, [x, x[::-1], state, state * state, rate, step]
     if dtype is ms.int64:
         yield "RavelIndex", {"shape": (4, 5)}, [some(6), labels]
+        yield "UnpoolPositions", {**layout, "output_size": (2, 3)}, [labels.reshape(1, 3, 2, 1)]
         yield "ScatterSources", {"size": 7}, [labels.astype(np.int64)]
         yield "MaskPositions", {"shape": (3, 4)}, [some(3, 4, of=ms.bool_)]
 
