@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from msops.kernels.cpu.kernel import CpuKernel, Table
     from msops.kernels.gpu.backend import gpu_available
-    from msops.kernels.gpu.errors import KernelFault, LaunchError
+    from msops.kernels.gpu.errors import KernelFault, KernelWarning, LaunchError
     from msops.kernels.gpu.inspection import compile_kernel
     from msops.kernels.gpu.kernel import (
         CudaKernel,
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CpuKernel", "CudaKernel", "Divider", "FirstError", "Instantiation", "KernelFault",
-    "LaunchError", "Table", "bytes_type", "compile_kernel", "cuda_type", "divider",
+    "KernelWarning", "LaunchError", "Table", "bytes_type", "compile_kernel", "cuda_type", "divider",
     "gpu_available", "has_wmma", "index_type", "record",
 ]  # fmt: skip
 
@@ -33,6 +33,7 @@ _HOMES = dict.fromkeys(__all__, "gpu.kernel") | {
     "CpuKernel": "cpu.kernel",
     "Table": "cpu.kernel",
     "KernelFault": "gpu.errors",
+    "KernelWarning": "gpu.errors",
     "LaunchError": "gpu.errors",
     "compile_kernel": "gpu.inspection",
     "gpu_available": "gpu.backend",

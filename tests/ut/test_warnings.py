@@ -17,6 +17,7 @@ from msops.kernels.build.sources import Source, macro_flags, macro_text
 from msops.kernels.cpu.kernel import CpuKernel
 from msops.kernels.cpu.toolchain import INCLUDE_FOLDER, KERNEL_FLAGS, get_toolchain, run_compiler
 from msops.kernels.gpu.kernel import CudaKernel
+from msops.kernels.gpu.simulator import worker
 from msops.kernels.gpu.simulator.build import host_text
 from msops.kernels.gpu.source import Setup
 
@@ -53,7 +54,7 @@ class Planned(Exception):
 @functools.cache
 def macros_in(folder):
     if folder not in CALLS:
-        return {"DTYPE": "float"}
+        return {"DTYPE": "float", **(worker.DEFINES if folder == "runtime" else {})}
 
     def stop(kernel, entry, params, defines=None, file=None):
         raise Planned({"DTYPE": "float", **kernel.defines, **(defines or {})})

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-__all__ = ["KernelFault", "LaunchError"]
+from msops.common.errors import MsopsWarning
+
+__all__ = ["KernelFault", "KernelWarning", "LaunchError"]
 
 
 class LaunchError(ValueError, TypeError):
@@ -24,3 +26,7 @@ class KernelFault(RuntimeError):
     block: tuple[int, ...] | None = None
     thread: tuple[int, ...] | None = None
     location: str | None = None
+
+
+class KernelWarning(MsopsWarning):
+    """The simulator saw a kernel do what works on a device, but is often a mistake."""

@@ -46,7 +46,7 @@ template <class T> __global__ void overruns_dynamic_shared(const T* x, T* y, int
 
 __global__ void returns_before_the_barrier(const float* x, float* y, int n) {
   if (threadIdx.x >= 20) return;
-  __syncthreads();  // returns_before_the_barrier
+  __syncthreads();
   y[threadIdx.x] = x[threadIdx.x];
 }
 
@@ -121,7 +121,7 @@ __global__ void asserts(const float* x, float* y, int n) {
 __global__ void reads_stale_shared(const float* x, float* y, int n) {
   __shared__ float kept[32];
   if (blockIdx.x == 0) kept[threadIdx.x] = 1;
-  y[blockIdx.x * 32 + threadIdx.x] = kept[threadIdx.x];
+  y[blockIdx.x * 32 + threadIdx.x] = kept[threadIdx.x];  // reads_stale_shared
 }
 
 template <int Floats> __global__ void hoards_shared(const float* x, float* y, int n) {

@@ -15,6 +15,7 @@ from msops.common.spec import OpSpec
 from msops.kernels.gpu.errors import KernelFault, LaunchError
 from msops.kernels.gpu.kernel import Instantiation, record
 from msops.kernels.gpu.simulator import worker
+from msops.kernels.gpu.simulator.allocations import POISON
 from tests.ut.gpu.harness import Probe, line_of, run
 
 
@@ -38,7 +39,7 @@ FAULTS = [
     ("overruns_static_shared", {}, 0, 26, "shared memory overrun: .* byte 128 .*'tile'"),
     ("overruns_a_row", {}, 0, 16, "overrun in shared or local memory: index 16"),
     ("overruns_dynamic_shared", DYNAMIC, 0, 16, "shared memory overrun: .* which has 64 bytes"),
-    ("returns_before_the_barrier", {}, 0, 20, "barrier that only some threads reach"),
+    ("reads_stale_shared", {"grid": 2}, 1, 0, "byte 0 of the shared variable 'kept' was never"),
     ("splits_the_barrier", {}, 0, 16, "barrier that only some threads reach"),
     ("splits_the_warp", {}, 0, 0, "warp barrier that only some threads reach"),
     ("forgets_the_barrier", {}, 0, 1, r"thread \(0, 0, 0\) wrote .* no __syncthreads"),
@@ -80,14 +81,13 @@ def test_an_output_that_is_never_written():
 
 
 def test_written_values_that_look_like_the_poison_pass():
-    x = np.full(64, -1, np.int32).view(np.float32)
+    x = np.full(64, POISON, np.uint32).view(np.float32)
     (y,) = run("cuda-sim", "skips_the_tail", [x], [np.zeros_like(x)], 64, file="planted.cu", grid=2)
     assert y.tobytes() == x.tobytes()
 
 
-def test_shared_memory_does_not_survive_from_block_to_block():
-    y = planted("reads_stale_shared", size=64, grid=2)
-    np.testing.assert_array_equal(y, [1] * 32 + [np.nan] * 32)
+def test_a_barrier_does_not_wait_for_threads_that_have_returned():
+    assert planted("returns_before_the_barrier", size=20).tolist() == [1] * 20
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_an_edited_header_is_rebuilt(tmp_path):
     path.write_text('#include "value.cuh"\nextern "C" __global__ void put(int* y) { *y = VALUE; }')
     for value in (1, 23):
         (tmp_path / "value.cuh").write_text(f"#define VALUE {value}")
-        assert run("cuda-sim", "put", [], [np.zeros(1, np.int32)], file=path) == [value]
+        assert run("cuda-sim", "put", [], [np.zeros(1, np.int32)], file=path, block=1) == [value]
 
 
 def test_a_class_that_lists_instantiations_must_list_all():

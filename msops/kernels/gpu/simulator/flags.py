@@ -10,7 +10,7 @@ COMMON_FLAGS = (
     "-fcf-protection=none",
 )  # fmt: skip
 
-# The instrumentation calls runtime/memory.h, so no sanitizer's library is needed.
+# The instrumentation calls runtime/hooks.h, so no sanitizer's library is needed.
 _KERNEL_FLAGS = (
     *COMMON_FLAGS, "-O1", "-g1", "-gdwarf-4", "-pipe", "-nostdinc", "-ffreestanding", "-fbuiltin",
     "-fsanitize=thread,alignment,bounds,integer-divide-by-zero",
@@ -18,15 +18,31 @@ _KERNEL_FLAGS = (
     "-fno-math-errno", "-fno-threadsafe-statics", "-ffunction-sections", "-fdata-sections",
     "-Wno-attributes", "-Wno-unknown-pragmas", "-Wno-psabi",
 )  # fmt: skip
-_GCC_FLAGS = ("--param=tsan-instrument-func-entry-exit=0", "-fmax-errors=5")
+_GCC_FLAGS = (
+    "--param=tsan-instrument-func-entry-exit=0", "--param=tsan-distinguish-volatile=1",
+    "-fmax-errors=5",
+)  # fmt: skip
+_CLANG_FLAGS = ("-mllvm", "-tsan-distinguish-volatile")
 _LINK_FLAGS = ("-shared", "-nostdlib", "-Wl,--gc-sections")
 _WRAP_FLAG = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
 
 RUNTIME_FLAGS = (*COMMON_FLAGS, "-O2", "-shared", "-U_FORTIFY_SOURCE", "-Wno-frame-address")
+OVERFLOW_FLAGS = (
+    "-fsanitize=signed-integer-overflow",
+    "-fsanitize-recover=signed-integer-overflow",
+)
 
 
 def kernel_flags(toolchain: Toolchain) -> tuple[str, ...]:
-    return _KERNEL_FLAGS + (() if "__clang__" in toolchain.macros else _GCC_FLAGS)
+    return _KERNEL_FLAGS + (_CLANG_FLAGS if "__clang__" in toolchain.macros else _GCC_FLAGS)
+
+
+def tracing_flags(toolchain: Toolchain) -> tuple[str, ...]:
+    """Report each branch, and keep the source's shape: no copied paths, no structs taken apart."""
+    clang = ("-fsanitize-coverage=no-prune",)
+    gcc = ("-fno-thread-jumps", "-fno-tree-sra", "-fno-tree-fre", "-fno-tree-sink")
+    shape = clang if "__clang__" in toolchain.macros else gcc
+    return "-fsanitize-coverage=trace-pc,trace-cmp", "-fno-sanitize=alignment,bounds", *shape
 
 
 def link_flags(toolchain: Toolchain) -> tuple[str, ...]:

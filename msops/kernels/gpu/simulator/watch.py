@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,28 +13,7 @@ from numpy.typing import NDArray
 from msops.common.spec import Array, Arrays, Shape
 from msops.kernels import memory
 from msops.kernels.gpu.errors import KernelFault
-
-POISON = 0xFF  # NaN in every floating type, and -1 as an index.
-
-
-class Extent(NamedTuple):
-    """The addresses from an array's lowest byte to just past its highest."""
-
-    low: int
-    high: int
-
-    @staticmethod
-    def of(array: NDArray[Any]) -> Extent:
-        start = memory.address(array)
-        if array.flags.c_contiguous:
-            return Extent(start, start + array.nbytes)
-        reach = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
-        below = sum(step for step in reach if step < 0)
-        return Extent(start + below, start + sum(reach) - below + array.itemsize)
-
-    def overlaps(self, other: Extent) -> bool:
-        return self.low < other.high and other.low < self.high
-
+from msops.kernels.gpu.simulator.allocations import Extent, poison, still_poisoned
 
 current: ContextVar[Watch | None] = ContextVar("msops_simulator_watch", default=None)
 
@@ -50,10 +29,10 @@ class Watch:
         self._names += [(extent, f"input {i}") for i, extent in enumerate(self._inputs)]
         if workspace is not None:
             self._names.append((Extent.of(workspace), "workspace"))
-            workspace.fill(POISON)
+            poison(workspace)
         for array, (extent, _) in zip(outputs, self._marks, strict=True):
             if not any(extent.overlaps(other) for other in self._inputs):
-                _bytes(array).fill(POISON)
+                poison(_bytes(array))
 
     def __enter__(self) -> Watch:
         self._token = current.set(self)
@@ -82,7 +61,7 @@ class Watch:
             if written.all():
                 continue
             shape = array.shape if shapes is None else shapes[number]
-            untouched = (written == 0) & (_bytes(array) == POISON)
+            untouched = still_poisoned(_bytes(array), written != 0)
             missing = untouched.reshape(-1, array.itemsize)[: math.prod(shape)].all(axis=1)
             if missing.any():
                 first = int(missing.argmax())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import enum
 import mmap
 import os
 import struct
@@ -17,29 +18,79 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msops.common.errors import BackendError
+from msops.kernels.gpu.simulator.allocations import PARTLY_WRITTEN, POISON
 from msops.kernels.gpu.simulator.build import build_runtime
 
 SLOTS = 32
 SLOT_BYTES = 1 << 32
 MOST_BUFFER_BYTES = SLOT_BYTES // 2 - 4096
 
-_FRAMES = 16
-_DEFINES = {"SLOTS": SLOTS, "SLOT_BITS": SLOT_BYTES.bit_length() - 1, "FRAMES": _FRAMES}
-_REPLY = struct.Struct(f"3Q6IQ{_FRAMES}Q")  # `Reply` in runtime/report.h.
+# Two more slots follow those of the buffers.
+VARIABLES_OFFSET, TRACE_OFFSET = SLOTS * SLOT_BYTES, (SLOTS + 1) * SLOT_BYTES
+FRAMES = 16
+
+_MAPPED_BYTES = (SLOTS + 2) * SLOT_BYTES
+DEFINES = {
+    "SLOTS": SLOTS,
+    "SLOT_BITS": SLOT_BYTES.bit_length() - 1,
+    "MAPPED_BYTES": _MAPPED_BYTES,
+    "FRAMES": FRAMES,
+    "POISON": POISON,
+    "PARTLY_WRITTEN": PARTLY_WRITTEN,
+}
+# As in runtime/report.h.
+_REPLY = struct.Struct("8Q")
+_FINDING = struct.Struct(f"QI6I{2 * FRAMES}I484s")
 _SERVE = (
     "import ctypes, sys; "
     "ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL).msops_sim_serve(*map(int, sys.argv[2:]))"
 )
 
 
-class Reply(NamedTuple):
-    fault: str
-    printed: str
-    written: int = 0
+class Severity(enum.IntEnum):
+    FAULT = 0
+    WARNING = 1
+    OVERFLOW = 2
+    UNWRITTEN_READ = 3
+
+
+class Finding(NamedTuple):
+    """`calls` and `other` are offsets into the kernel's library, innermost first. The message has
+    "{other}" where the second place belongs, and `key` identifies the first."""
+
+    message: str
+    severity: Severity = Severity.FAULT
+    key: int = 0
     block: tuple[int, ...] | None = None
     thread: tuple[int, ...] | None = None
-    other: int = 0
-    frames: tuple[int, ...] = ()
+    calls: tuple[int, ...] = ()
+    other: tuple[int, ...] = ()
+
+    @staticmethod
+    def unpack(data: bytes) -> Finding:
+        key, severity, *numbers, text = _FINDING.unpack(data)
+        parts = numbers[:3], numbers[3:6], numbers[6:-FRAMES], numbers[-FRAMES:]
+        block, thread, calls, other = map(tuple, parts)
+        message = text.partition(b"\0")[0].decode(errors="replace")
+        return Finding(message, Severity(severity), key, block, thread, calls, other)
+
+
+class Reply(NamedTuple):
+    findings: list[Finding]
+    printed: str = ""
+    written: int = 0
+    used_atomics: int = 0
+    longest_block_ms: int = 0
+    traced_blocks: int = 0
+    event_count: int = 0
+    step_count: int = 0
+
+    def found(self, *severities: Severity) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity in severities]
+
+    @property
+    def fault(self) -> Finding | None:
+        return next(iter(self.found(Severity.FAULT)), None)
 
 
 class Worker:
@@ -51,14 +102,14 @@ class Worker:
     """
 
     def __init__(self) -> None:
-        runtime = build_runtime(_DEFINES)
+        runtime = build_runtime(DEFINES)
         self.alive = True
         with contextlib.ExitStack() as theirs:
             try:
                 memory = os.memfd_create("msops-simulator")
                 theirs.callback(os.close, memory)
-                os.ftruncate(memory, SLOTS * SLOT_BYTES)  # Only the pages touched cost memory.
-                self._memory = mmap.mmap(memory, SLOTS * SLOT_BYTES)
+                os.ftruncate(memory, _MAPPED_BYTES)  # Only the pages touched cost memory.
+                self._memory = mmap.mmap(memory, _MAPPED_BYTES)
             except OSError as error:
                 raise BackendError(
                     f"The CUDA simulator could not reserve its address space ({error.strerror}). "
@@ -98,16 +149,16 @@ class Worker:
             unsent = _number(len(body)) + body
             while unsent:
                 unsent = unsent[os.write(self._requests, unsent) :]
-            fault_size, printed_size, written, *rest = _REPLY.unpack(self._receive(_REPLY.size))
-            fault = self._receive(fault_size).decode(errors="replace")
-            printed = self._receive(printed_size).decode(errors="replace")
+            finding_count, printed_size, *counts = _REPLY.unpack(self._receive(_REPLY.size))
+            findings = [Finding.unpack(self._receive(_FINDING.size)) for _ in range(finding_count)]
+            reply = Reply(findings, self._receive(printed_size).decode(errors="replace"), *counts)
         except (EOFError, BrokenPipeError):
             self.close()
-            return Reply(f"the simulator's process ended with status {self._process.wait()}", "")
-        if fault:
+            status = self._process.wait()
+            return Reply([Finding(f"the simulator's process ended with status {status}")])
+        if reply.fault:
             self.close()
-        block, thread, frames = tuple(rest[:3]), tuple(rest[3:6]), tuple(rest[7:])
-        return Reply(fault, printed, written, block, thread, rest[6], frames)
+        return reply
 
     def bytes_at(self, offset: int, size: int) -> NDArray[np.uint8]:
         return np.frombuffer(self._memory, np.uint8, size, offset)

@@ -8,7 +8,9 @@ unsigned long long msops_sim_shuffle(unsigned mask, unsigned long long value, in
 unsigned msops_sim_ballot(unsigned mask, int vote);
 unsigned msops_sim_active_lanes();
 void msops_sim_sync_warp(unsigned mask);
-void msops_sim_atomic(void* to, void* from, size_t size, bool write);
+void msops_sim_atomic_read(void* old, const volatile void* at, size_t size, int flags);
+void msops_sim_atomic_write(volatile void* at, const void* value, size_t size);
+void msops_sim_fence(bool in_block);
 void msops_sim_named_barrier(int id, int threads, bool wait);
 void msops_sim_async_begin(void* to, size_t size);
 void msops_sim_async_end(void* to, size_t size);
@@ -29,11 +31,11 @@ enum AtomicFlags { kCounts = 1, kInBlock = 2 };
 
 // No thread is suspended between the read and the write, so together they are atomic.
 template <class T, class Update>
-inline T atomic(T* address, Update update, int = 0) {
+inline T atomic(T* address, Update update, int flags = 0) {
   T old;
-  msops_sim_atomic(&old, address, sizeof(T), false);
+  msops_sim_atomic_read(&old, address, sizeof(T), flags);
   T result = update(old);
-  msops_sim_atomic(address, &result, sizeof(T), true);
+  msops_sim_atomic_write(address, &result, sizeof(T));
   return old;
 }
 
@@ -44,8 +46,8 @@ inline T atomic(T* address, Update update, int = 0) {
 #define __syncthreads_or(vote) int(msops_sim_barrier(__LINE__, (vote) != 0) != 0)
 #define __syncthreads_and(vote) int(msops_sim_barrier(__LINE__, !(vote)) == 0)
 inline void __syncwarp(unsigned mask = ~0u) { msops_sim_sync_warp(mask); }
-inline void __threadfence() {}
-inline void __threadfence_block() {}
+inline void __threadfence() { msops_sim_fence(false); }
+inline void __threadfence_block() { msops_sim_fence(true); }
 inline void __threadfence_system() { __threadfence(); }
 inline unsigned __activemask() { return msops_sim_active_lanes(); }
 inline unsigned __ballot_sync(unsigned mask, int vote) { return msops_sim_ballot(mask, vote); }

@@ -1,13 +1,14 @@
-// Checks every load and store. Kernels are compiled with the compiler's thread and
-// undefined-behaviour instrumentation, and these functions stand in for the sanitizers' libraries.
+// Finds what each address belongs to, and makes the checks that such memory needs.
 #pragma once
 
-#include "report.h"
+#include "locals.h"
+#include "races.h"
+#include "trace.h"
 
 constexpr size_t kSharedGap = 65536;
 
 // 227 KB. The gap on each side keeps an overrun from landing in other variables.
-asm(".pushsection .bss\n.balign 128\n.skip 65536\n.globl msops_sim_dynamic_shared\n"
+asm(".pushsection .bss\n.balign 1024\n.skip 65536\n.globl msops_sim_dynamic_shared\n"
     "msops_sim_dynamic_shared: .skip 232448 + 65536\n.popsection");
 EXPORT char msops_sim_dynamic_shared[];
 
@@ -20,209 +21,156 @@ uintptr_t arena;
 uintptr_t watched;  // If it is set, a write to this byte ends the launch, to show who made it.
 Span parameters;
 
-struct Buffer {
-  Span span;
+struct Buffer : Region {
   bool writable;
-  const char* name;
+  bool fresh;  // Whether parts of it may be unwritten.
 } buffers[kSlots];
 
-// A stamp tells which thread made an access, and after which barrier: clock * 1024 + thread.
-using Stamp = uint64_t;
-Stamp now = 1024;         // The clock, which ticks at each barrier of a block or a warp.
-Stamp block_synced;       // When the block last passed __syncthreads.
-Stamp warp_synced[1024];  // When each thread last passed __syncwarp.
+struct Variables {
+  static constexpr size_t kMost = 256;
+  Region all[kMost];
+  size_t count;
 
-struct Access { Stamp stamp; uintptr_t code; };
-struct History { Access write, reads[2]; };
+  Region* begin() { return all; }
+  Region* end() { return all + count; }
 
-// A variable in shared memory. Its history starts with one cell to 16 bytes and is split as far
-// as its narrowest access needs.
-struct Shared {
-  Span span;
-  const char* name;
-  History* cells;
-  int cell_bits;
-
-  void start(Span where, const char* label) {
-    free(cells);
-    *this = {where, label, static_cast<History*>(calloc(where.size / 16 + 1, sizeof *cells)), 4};
+  void add(Span span, const char* name) {
+    if (count == kMost) FAIL("the kernel has over %zu variables in one kind of memory", kMost);
+    all[count++].start(span, name);
   }
 
-  __attribute__((noinline)) void split(int bits) {
-    const size_t count = (span.size >> bits) + 1;
-    auto finer = static_cast<History*>(malloc(count * sizeof *cells));
-    for (size_t i = 0; i < count; ++i) finer[i] = cells[i >> (cell_bits - bits)];
-    free(cells);
-    cells = finer;
-    cell_bits = bits;
+  HOT Region* find(uintptr_t address, size_t size) {
+    for (Region& variable : *this) {
+      if (variable.span.holds(address, size)) return &variable;
+    }
+    return nullptr;
   }
 };
 
-constexpr int kMostSharedVariables = 256;
-Shared shared[kMostSharedVariables];
-int shared_count;
+Variables shared;
+Variables device_variables;  // They lie in the module.
+size_t copies_in_flight;
 
-// Whether a barrier, or the order of one thread's own code, puts the access before this moment.
-inline bool finished(const Access& access) {
-  if (access.stamp < block_synced) return true;
-  const unsigned other = access.stamp % 1024;
-  return other == thread || (other / 32 == thread / 32 && access.stamp < warp_synced[thread] &&
-                             access.stamp < warp_synced[other]);
-}
+// Reads of a flag since anything changed. threads.h sees from these that a thread is waiting.
+unsigned idle_polls, idle_turns;
 
-const char* verb(bool write) { return write ? "write" : "read"; }
+HOT void note_progress() { idle_polls = idle_turns = 0; }
 
-[[noreturn]] void fail_race(const Shared& variable, size_t offset, bool write, const Access& other,
-                            const char* did) {
-  reply.other = code_offset(other.code);
-  fail("race in shared memory: %s of byte %zu of %s, which %s %s{other} with no __syncthreads "
-       "in between", verb(write), offset, variable.name, ThreadName(other.stamp % 1024).text, did);
-}
-
-inline void record(Shared& variable, size_t offset, size_t size, bool write, uintptr_t code) {
-  if ((offset | size) & ((1 << variable.cell_bits) - 1)) {
-    variable.split(__builtin_ctzll(offset | size));
-  }
-  const Access access{now + thread, code};
-  History* cell = variable.cells + (offset >> variable.cell_bits);
-  for (History* end = cell + (size >> variable.cell_bits); cell < end; ++cell) {
-    if (!finished(cell->write)) fail_race(variable, offset, write, cell->write, "wrote");
-    if (write) {
-      for (const Access& read : cell->reads) {
-        if (!finished(read)) fail_race(variable, offset, write, read, "read");
-      }
-      cell->write = access;
-    } else {
-      // Two readers are enough: at least one of them is not the next writer.
-      cell->reads[!finished(cell->reads[0])] = access;
-    }
-  }
-}
+HOT bool is_read(Kind kind) { return kind == kRead || kind == kVolatileRead; }
+HOT bool is_atomic(Kind kind) { return kind == kAtomic || kind == kBlockAtomic; }
 
 [[noreturn]] void fail_bounds(const char* what, uintptr_t address, size_t size, bool write,
                               const Span& span, const char* name) {
-  fail("%s: %s of %zu bytes at byte %td of %s, which has %zu bytes", what, verb(write), size,
-       ptrdiff_t(address - span.begin), name, size_t(span.size));
+  FAIL("%s: %s of %zu bytes at byte %td of %s, which has %zu bytes", what, write ? "write" : "read",
+       size, ptrdiff_t(address - span.begin), name, size_t(span.size));
 }
 
-const Shared* nearest_shared(uintptr_t address) {
-  const Shared* nearest = nullptr;
-  uintptr_t least = kSharedGap;
-  for (const Shared* variable = shared; variable < shared + shared_count; ++variable) {
-    const Span& span = variable->span;
-    const uintptr_t distance = address < span.begin       ? span.begin - address
-                               : span.holds(address)      ? 0
-                                                          : address - span.begin - span.size;
-    if (distance < least) nearest = variable, least = distance;
-  }
-  return nearest;
-}
-
-[[noreturn]] __attribute__((noinline)) void fail_address(uintptr_t address, size_t size,
-                                                         bool write) {
+[[noreturn]] COLD void fail_address(uintptr_t address, size_t size, bool write) {
   const uintptr_t slot = (address - arena) >> kSlotBits;
   if (slot < kSlots && buffers[slot].name) {
     const Buffer& buffer = buffers[slot];
-    if (buffer.span.holds(address, size)) fail("write to %s, which is an input", buffer.name);
+    if (buffer.span.holds(address, size)) FAIL("write to %s, which is an input", buffer.name);
     fail_bounds("global memory access out of bounds", address, size, write, buffer.span,
                 buffer.name);
   }
-  if (const Shared* variable = nearest_shared(address)) {
-    fail_bounds("shared memory overrun", address, size, write, variable->span, variable->name);
+  if (const Local* local = locals->area.holds(address) ? locals->nearest(address) : nullptr) {
+    fail_bounds("local array overrun, out of bounds", address, size, write, local->span,
+                local->name);
   }
-  fail("access out of bounds: %s of %zu bytes at address %#zx, which is in no buffer", verb(write),
-       size, size_t(address));
+  const Region* nearest = shared.all;
+  for (const Region& variable : shared) {
+    if (variable.span.distance_to(address) < nearest->span.distance_to(address)) {
+      nearest = &variable;
+    }
+  }
+  if (nearest->span.distance_to(address) < kSharedGap) {
+    fail_bounds("shared memory overrun", address, size, write, nearest->span, nearest->name);
+  }
+  FAIL("access out of bounds: %s of %zu bytes at address %#zx, which is in no buffer",
+       write ? "write" : "read", size, size_t(address));
 }
 
-__attribute__((always_inline)) inline void check(const void* pointer, size_t size, bool write,
-                                                 uintptr_t code, bool atomic = false) {
-  const uintptr_t address = uintptr_t(pointer), slot = (address - arena) >> kSlotBits;
-  if (slot < kSlots) {
-    const Buffer& buffer = buffers[slot];
-    if (!buffer.span.holds(address, size) || (write && !buffer.writable)) {
-      fail_address(address, size, write);
+// One load, store or atomic. A device moves `width` bytes of it with each instruction.
+struct Operation {
+  uintptr_t address;
+  size_t size, width;
+  Kind kind;
+  Site site;
+
+  HOT void in_region(Region& region, bool in_shared, bool fresh) const {
+    if (!is_read(kind)) doubtful_store.settle();
+    if (kind == kWrite) note_progress();
+    if (tracing) {
+      const int action = (in_shared ? kSharedLoad : kGlobalLoad) + !is_read(kind) + is_atomic(kind);
+      trace(Action(action), address, size, width);
     }
-    if (write) {
-      if (watched - address < size) fail("watched");
-      memset(reinterpret_cast<void*>(address - (1ull << (kSlotBits - 1))), 1, size);
+    if (fresh && !is_read(kind) && !is_atomic(kind)) before_write(address, size);
+    if (region.is_tracked) record(region, in_shared, address, size, kind, site);
+    if (fresh && (is_read(kind) || is_atomic(kind))) {
+      before_read(address, size, region.span, region.name);
+    }
+  }
+
+  HOT void in_buffer(uintptr_t slot) const {
+    Buffer& buffer = buffers[slot];
+    if (!buffer.span.holds(address, size) || !(is_read(kind) || buffer.writable)) {
+      fail_address(address, size, !is_read(kind));
+    }
+    if (!is_read(kind)) {
+      if (watched - address < size) FAIL("watched");
+      memset(pointer_to(address - (1ull << (kSlotBits - 1))), 1, size);
       reply.written |= 1ull << slot;
     }
-    return;
+    in_region(buffer, false, buffer.fresh);
   }
-  if (stack.holds(address)) return;
-  for (Shared* variable = shared; variable < shared + shared_count; ++variable) {
-    if (variable->span.holds(address, size)) {
-      if (!atomic) record(*variable, address - variable->span.begin, size, write, code);
-      return;
+
+  HOT void in_locals() const {
+    for (const Local* local = locals->live.end(); local != locals->live.begin();) {
+      if (!(--local)->span.holds(address, size)) continue;
+      if (is_read(kind)) return before_read(address, size, local->span, local->name);
+      return before_write(address, size);
     }
+    fail_address(address, size, !is_read(kind));
   }
-  if (module.holds(address, size) || (!write && parameters.holds(address, size))) return;
-  static const Dim3* const builtins[] = {&threadIdx, &blockIdx, &blockDim, &gridDim};
-  for (const Dim3* builtin : builtins) {
-    if (!write && Span{uintptr_t(builtin), sizeof(Dim3)}.holds(address, size)) return;
+
+  __attribute__((noinline)) void elsewhere() const {
+    if (Region* variable = device_variables.find(address, size)) {
+      return in_region(*variable, false, false);
+    }
+    if (module.holds(address, size) || (is_read(kind) && parameters.holds(address, size))) return;
+    fail_address(address, size, !is_read(kind));
   }
-  fail_address(address, size, write);
+
+  HOT void check() const {
+    const uintptr_t slot = (address - arena) >> kSlotBits;
+    if (slot < kSlots) return in_buffer(slot);
+    if (stack.holds(address)) return;
+    if (locals->area.holds(address)) return in_locals();
+    if (Region* variable = shared.find(address, size)) return in_region(*variable, true, true);
+    static const Dim3* const builtins[] = {&threadIdx, &blockIdx, &blockDim, &gridDim};
+    for (const Dim3* builtin : builtins) {
+      if (is_read(kind) && Span{uintptr_t(builtin), sizeof(Dim3)}.holds(address, size)) return;
+    }
+    Operation(*this).elsewhere();  // A copy, so that the usual case keeps this in registers.
+  }
+};
+
+void start_shared_memory() {
+  for (Region& variable : shared) {
+    poison(variable.span);
+    // One with no name is the compiler's note that a constructor has run, and none may run.
+    if (!*variable.name) memset(pointer_to(variable.span.begin), 1, variable.span.size);
+    if (copies_in_flight) memset(variable.cells, 0, variable.capacity * sizeof(Cell));
+  }
+  copies_in_flight = 0;
 }
 
 }  // namespace
 
-#define HOOKS(size)                                                                            \
-  EXPORT void __tsan_read##size(void* at) { check(at, size, false, CALLER); }                  \
-  EXPORT void __tsan_write##size(void* at) { check(at, size, true, CALLER); }                  \
-  EXPORT void __tsan_unaligned_read##size(void*) __attribute__((alias("__tsan_read" #size)));  \
-  EXPORT void __tsan_unaligned_write##size(void*) __attribute__((alias("__tsan_write" #size)));
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-
-EXPORT void __tsan_read_range(void* at, size_t size) { check(at, size, false, CALLER); }
-EXPORT void __tsan_write_range(void* at, size_t size) { check(at, size, true, CALLER); }
-EXPORT void __tsan_init() {}
-EXPORT void __tsan_func_entry(void*) {}
-EXPORT void __tsan_func_exit() {}
-
-EXPORT void* msops_sim_copy(void* to, const void* from, size_t size) {
-  if (size) check(from, size, false, CALLER), check(to, size, true, CALLER);
-  return memmove(to, from, size);
+// 0 for global memory, 1 for shared, 2 for local and 3 for anything else.
+EXPORT int msops_sim_space(const void* pointer) {
+  const uintptr_t address = uintptr_t(pointer);
+  if ((address - arena) >> kSlotBits < kSlots || device_variables.find(address, 1)) return 0;
+  if (shared.find(address, 1)) return 1;
+  return stack.holds(address) || locals->area.holds(address) ? 2 : 3;
 }
-
-EXPORT void* msops_sim_fill(void* to, int value, size_t size) {
-  if (size) check(to, size, true, CALLER);
-  return memset(to, value, size);
-}
-
-// Clang turns a struct's copy into one of these calls. The linker sends the plain ones here too.
-#define ALIAS(name, target) \
-  EXPORT decltype(target) name __attribute__((alias(#target)));
-ALIAS(__tsan_memcpy, msops_sim_copy) ALIAS(__wrap_memcpy, msops_sim_copy)
-ALIAS(__tsan_memmove, msops_sim_copy) ALIAS(__wrap_memmove, msops_sim_copy)
-ALIAS(__tsan_memset, msops_sim_fill) ALIAS(__wrap_memset, msops_sim_fill)
-
-EXPORT void msops_sim_atomic(void* to, void* from, size_t size, bool write) {
-  void* target = write ? to : from;
-  if (uintptr_t(target) % size) fail("misaligned atomic access of %zu bytes", size);
-  check(target, size, write, CALLER, true);
-  memcpy(to, from, size);
-}
-
-namespace {
-
-// The records that the compiler passes to the handlers below.
-struct Location { const char* file; uint32_t line, column; };
-struct TypeName { uint16_t kind, info; char text[1]; };
-struct Misalignment { Location location; const TypeName* type; unsigned char alignment_bits; };
-struct BadSubscript { Location location; const TypeName *array, *index; };
-
-}  // namespace
-
-EXPORT void __ubsan_handle_type_mismatch_v1_abort(const Misalignment* what, uintptr_t address) {
-  const size_t alignment = size_t(1) << what->alignment_bits;
-  fail("misaligned access: %s needs an address that is a multiple of %zu, and this one is %zu "
-       "past it", what->type->text, alignment, size_t(address % alignment));
-}
-
-EXPORT void __ubsan_handle_out_of_bounds_abort(const BadSubscript* what, uintptr_t index) {
-  const bool is_signed = what->index->info & 1, is_int = what->index->info >> 1 == 5;
-  fail("array overrun in shared or local memory: index %lld is out of bounds for %s",
-       is_signed && is_int ? int(index) : static_cast<long long>(index), what->array->text);
-}
-
-EXPORT void __ubsan_handle_divrem_overflow_abort() { fail("integer division by zero"); }

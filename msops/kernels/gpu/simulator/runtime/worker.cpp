@@ -1,41 +1,11 @@
 // The process in which kernels run. It serves one launch after another, and ends at a fault.
-#include "threads.h"
+#include "barriers.h"
+#include "halves.h"
+#include "hooks.h"
 
 #include <dlfcn.h>
-#include <math.h>
 #include <signal.h>
 #include <sys/time.h>
-
-EXPORT float msops_sim_widen(unsigned short bits, int exponent_bits) {
-  uint32_t wide = uint32_t(bits) << 16;
-  float value;
-  if (exponent_bits == 5) {
-    const bool finite = (bits & 0x7c00) != 0x7c00;
-    wide = (wide & 0x80000000) | (bits & 0x7fff) << 13 | (finite ? 0 : 0x7f800000);
-    memcpy(&value, &wide, sizeof value);
-    return value * 0x1p112f;  // The difference of the biases. It normalises subnormals too.
-  }
-  memcpy(&value, &wide, sizeof value);
-  return value;
-}
-
-// Rounds once, to nearest and then to even.
-EXPORT unsigned short msops_sim_narrow(double value, int exponent_bits) {
-  if (value != value) return 0x7fff;
-  const int fraction_bits = 15 - exponent_bits, bias = (1 << (exponent_bits - 1)) - 1;
-  uint64_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  const unsigned sign = bits >> 63 << 15, infinity = (2 * bias + 1) << fraction_bits;
-  const int exponent = int(bits >> 52 & 0x7ff) - 1023 + bias;
-  if (exponent > 2 * bias) return sign | infinity;
-  const int dropped = 52 - fraction_bits + (exponent < 1 ? 1 - exponent : 0);
-  if (dropped > 53) return sign;
-  const uint64_t significand = (bits & ((1ull << 52) - 1)) | 1ull << 52;
-  const uint64_t rounded =
-      (significand + (1ull << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
-  // The leading bit, and a carry out of the rounding, both add to the exponent.
-  return sign | ((exponent < 1 ? 0 : (exponent - 1) << fraction_bits) + rounded);
-}
 
 namespace {
 
@@ -56,11 +26,13 @@ void on_signal(int number, siginfo_t* info, void* context) {
   interrupted_frame = reinterpret_cast<const Frame*>(registers.regs[29]);
 #endif
   if (number == SIGVTALRM) {
-    fail("endless loop: the block has run for %g s. If it only needs longer, raise "
-         "MSOPS_SIMULATOR_TIMEOUT", double(most_ticks) / kTicksPerSecond);
+    FAIL(
+        "endless loop: the block has run for %g s. If it only needs longer, raise "
+        "MSOPS_SIMULATOR_TIMEOUT",
+        double(most_ticks) / kTicksPerSecond);
   }
-  if (stack.begin - uintptr_t(info->si_addr) <= kGuardSize) fail("stack overflow");
-  fail("%s at address %p", strsignal(number), info->si_addr);
+  if (stack.begin - uintptr_t(info->si_addr) <= kGuardSize) FAIL("stack overflow");
+  FAIL("%s at address %p", strsignal(number), info->si_addr);
 }
 
 void catch_signals() {
@@ -69,7 +41,7 @@ void catch_signals() {
   alternate.ss_sp = handler_stack;
   alternate.ss_size = sizeof handler_stack;
   sigaltstack(&alternate, nullptr);
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_sigaction = on_signal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   sigemptyset(&action.sa_mask);
@@ -115,7 +87,7 @@ class Request {
 
 void load_module(Request& request) {
   void* library = dlopen(request.bytes(), RTLD_NOW | RTLD_LOCAL);
-  if (!library) fail("the kernel could not be loaded: %s", dlerror());
+  if (!library) FAIL("the kernel could not be loaded: %s", dlerror());
   entry = reinterpret_cast<decltype(entry)>(dlsym(library, "msops_sim_entry"));
   Dl_info info;
   dladdr(reinterpret_cast<void*>(entry), &info);
@@ -123,52 +95,103 @@ void load_module(Request& request) {
 
   // Static shared variables are found by their distance from one whose address is known.
   const uintptr_t anchor = reinterpret_cast<uintptr_t (*)()>(dlsym(library, "msops_sim_anchor"))();
-  shared_count = request.number() + 1;
-  if (shared_count > kMostSharedVariables) fail("the kernel has too many __shared__ variables");
-  for (int i = 1; i < shared_count; ++i) {
+  shared.count = device_variables.count = 0;
+  for (uint64_t count = request.number(); count--;) {
     const Span span{anchor + request.number(), request.number()};
-    shared[i].start(span, request.bytes());
+    shared.add(span, request.bytes());
+  }
+  for (uint64_t count = request.number(); count--;) {
+    const Span span{module.begin + request.number(), request.number()};
+    device_variables.add(span, request.bytes());
   }
 }
 
+void take_buffers(Request& request) {
+  const uint64_t count = request.number();
+  for (uint64_t i = 0; i < kSlots; ++i) {
+    Buffer& buffer = buffers[i];
+    if (i >= count) {
+      buffer.start({}, nullptr, false);
+      continue;
+    }
+    const Span span{request.number(), request.number()};
+    buffer.writable = request.number();
+    buffer.fresh = request.number();
+    buffer.start(span, request.bytes(), buffer.writable);
+    // A word that the buffer only partly covers must not pass for unwritten by chance.
+    memset(pointer_to(span.begin - 4), 0, 4);
+    memset(pointer_to(span.begin + span.size), 0, 4);
+  }
+}
+
+// Python keeps the values of device variables, and passes them one after another.
+void exchange_variables(char* passed, bool incoming) {
+  for (const Region& variable : device_variables) {
+    char* own = pointer_to<char>(variable.span.begin);
+    memcpy(incoming ? own : passed, incoming ? passed : own, variable.span.size);
+    passed += variable.span.size;
+  }
+}
+
+void restart_clock() {
+  for (Buffer& buffer : buffers) buffer.forget();
+  for (Region& variable : shared.all) variable.forget();
+  for (Region& variable : device_variables.all) variable.forget();
+  memset(released, 0, sizeof released);
+  memset(warp_times, 0, sizeof warp_times);
+  now = 1;
+}
+
+void run_grid(uint64_t schedule) {
+  const uint64_t block_count = uint64_t(gridDim.x) * gridDim.y * gridDim.z;
+  thread_count = blockDim.x * blockDim.y * blockDim.z;
+  block_order = {block_count, schedule};
+  thread_order = {thread_count, schedule};
+  order_launch();
+  call_stacks.clear();
+  guesses.clear();
+  for (uint64_t i = 0; i < block_count; ++i) {
+    blockIdx = coordinates(block_order[i], gridDim);
+    block_ticks = 0;
+    run_block();
+    reply.longest_block = larger(reply.longest_block, block_ticks * 1000 / kTicksPerSecond);
+  }
+  guesses.settle();
+}
+
 void launch(Request request) {
+  if (now > kNever / 2) restart_clock();
   load_module(request);
-  shared[0].start({uintptr_t(msops_sim_dynamic_shared), request.number()}, "dynamic shared memory");
   gridDim = request.dim3();
   blockDim = request.dim3();
-  most_ticks = request.number() * kTicksPerSecond / 1000;
-
-  const uint64_t buffer_count = request.number();
-  for (uint64_t i = 0; i < kSlots; ++i) {
-    buffers[i] = {};
-    if (i < buffer_count) {
-      buffers[i] = {{request.number(), request.number()}, request.number() != 0, request.bytes()};
-    }
-  }
+  shared.add({uintptr_t(msops_sim_dynamic_shared), request.number()}, "dynamic shared memory");
+  take_buffers(request);
   static void* values[4096];  // Parameters take 4 KB at most.
   for (uint64_t i = 0, count = request.number(); i < count; ++i) values[i] = request.bytes();
   arguments = values;
+  char* const variables = pointer_to<char>(request.number());
+  events = pointer_to<Event>(request.number());
+
+  // As `Options` in job.py.
+  const uint64_t schedule = request.number();
+  most_ticks = request.number() * kTicksPerSecond / 1000;
+  wanted_events = request.number();
+  garbage = {uint32_t(request.number()), request.number()};
   watched = request.number();
 
-  thread_count = blockDim.x * blockDim.y * blockDim.z;
-  for (unsigned z = 0; z < gridDim.z; ++z) {
-    for (unsigned y = 0; y < gridDim.y; ++y) {
-      for (unsigned x = 0; x < gridDim.x; ++x) {
-        blockIdx = {x, y, z};
-        block_ticks = 0;
-        run_block();
-      }
-    }
-  }
-  send_reply("");
+  exchange_variables(variables, true);
+  run_grid(schedule);
+  exchange_variables(variables, false);
+  finish_trace();
+  send_reply();
 }
 
 }  // namespace
 
 EXPORT void msops_sim_serve(int requests, int replies, int memory) {
   reply_pipe = replies;
-  void* mapping = mmap(nullptr, size_t(kSlots) << kSlotBits, PROT_READ | PROT_WRITE,
-                       MAP_SHARED | MAP_NORESERVE, memory, 0);
+  void* mapping =
+      mmap(nullptr, MAPPED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, memory, 0);
   if (mapping == MAP_FAILED) return perror("The CUDA simulator could not map its memory");
   arena = uintptr_t(mapping);
   catch_signals();

@@ -1,0 +1,67 @@
+"""Decides whether a launch's reads of unwritten memory matter, by giving them other garbage.
+
+The NaN that such memory holds would vanish in a maximum, and many correct kernels read values that
+they then drop. So a read is a fault exactly when the launch's results depend on it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msops.kernels.gpu.simulator.allocations import POISON
+from msops.kernels.gpu.simulator.job import Job, Options, Outcome, Written
+from msops.kernels.gpu.simulator.worker import Finding, Severity
+
+# Zero, and then large and positive, and large and negative, in every type.
+_GARBAGE = (0, 0x7B7B7B7B, 0xFBFBFBFB)
+
+
+def harmful_read(job: Job, options: Options, outcome: Outcome) -> Finding | None:
+    """The first read of unwritten memory that changes `outcome`, which may be a fault."""
+    reads = outcome.reply.found(Severity.UNWRITTEN_READ)
+    if not reads:
+        return None
+    # Garbage can make a loop all but endless.
+    patience = min(options.timeout_ms, 1000 + 4 * outcome.reply.longest_block_ms)
+
+    def matters(garbage: int, key: int = 0) -> bool:
+        with job.run(
+            options._replace(garbage=garbage, garbage_key=key, timeout_ms=patience)
+        ) as rerun:
+            return not _same(outcome, rerun)
+
+    for garbage in filter(matters, _GARBAGE):
+        guilty = next((r for r in reads if len(reads) == 1 or matters(garbage, r.key)), reads[0])
+        return guilty._replace(message=f"{guilty.message}, and the result depends on its value")
+    return None
+
+
+def _same(first: Outcome, second: Outcome) -> bool:
+    if first.reply.fault or second.reply.fault:
+        return first.reply.fault == second.reply.fault
+    return (
+        first.reply.written == second.reply.written
+        and first.reply.printed == second.reply.printed
+        and _same_values(first.variables, second.variables, True)
+        and all(map(_same_writes, first.written, second.written))
+    )
+
+
+def _same_writes(first: Written, second: Written) -> bool:
+    if not np.array_equal(first.marks, second.marks):
+        return False
+    buffer = first.buffer
+    other = np.where(first.marks, second.data, first.data)
+    return _same_values(first.data, other, buffer.has_padding, -buffer.extent.low % 4)
+
+
+def _same_values(
+    first: NDArray[np.uint8], second: NDArray[np.uint8], has_padding: bool, first_word: int = 0
+) -> bool:
+    """A struct's padding is copied along with it, and is then still unwritten."""
+    differs = first != second
+    if has_padding:
+        words = slice(first_word, first_word + max(first.size - first_word, 0) // 4 * 4)
+        differs[words] &= np.repeat(first[words].view(np.uint32) != POISON, 4)
+    return not differs.any()
