@@ -31,6 +31,9 @@ def exp_bprop(op, x, out, dout, *, needs):
     return (dout * out * op.attrs["rate"],)
 
 
+ms.register_traits("BridgeExp", channels_last=lambda op, x: op)
+
+
 class BridgeExp(ops.Primitive):
     """`exp(rate * x)`. Its bprop reads the output."""
 

@@ -59,7 +59,7 @@ each_case = pytest.mark.parametrize(("ours", "theirs", "args"), CASES.values(), 
 def loss(function):
     def of(*args):
         y = function(*args)
-        return (y[0] if isinstance(y, tuple | list) else y).sin().sum()
+        return (y if isinstance(y, torch.Tensor) else y[0]).sin().sum()
 
     return of
 
@@ -118,6 +118,20 @@ def test_one_compiled_graph_serves_many_shapes(compiler, layout):
             )
 
 
+@each_case
+def test_vectorized_jacobian_and_hessian(ours, theirs, args):
+    def derivatives(function):
+        def of_x(x):
+            return loss(function)(x, *args[1:])
+
+        functional, x = torch.autograd.functional, args[0]
+        jacobian = functional.jacobian(of_x, x, create_graph=True, vectorize=True)
+        hessian = functional.hessian(of_x, x, vectorize=True)
+        return jacobian, hessian, torch.autograd.grad(jacobian.square().sum(), x)
+
+    torch.testing.assert_close(derivatives(ours), derivatives(theirs))
+
+
 def test_shapes_that_values_decide():
     window, unique = wrap(ops.BartlettWindow()), wrap(ops.Unique())
 
@@ -126,7 +140,9 @@ def test_shapes_that_values_decide():
 
     for function in (both, torch.compile(both, fullgraph=True, backend="aot_eager")):
         for n in (3, 6):
-            result = function(torch.tensor(n), torch.tensor([n, 3, n]))
+            # Newer versions take `fullgraph` to mean this.
+            with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+                result = function(torch.tensor(n), torch.tensor([n, 3, n]))
             torch.testing.assert_close(result[0], torch.bartlett_window(n) * 2)
             assert result[1].tolist() == list(dict.fromkeys([n + 1, 4]))
 
@@ -242,3 +258,30 @@ def test_every_operator_gives_what_it_does_in_msops(sample):
         else:
             results[0].sum().backward()
             torch.testing.assert_close(x.grad, torch.tensor(gradient), equal_nan=True)
+
+
+IMAGE_SAMPLES = {name: s for name, s in every.SAMPLES.items() if s.args[0].ndim in (4, 5)}
+
+
+@pytest.mark.parametrize("sample", IMAGE_SAMPLES.values(), ids=IMAGE_SAMPLES)
+def test_every_operator_takes_channels_last_images(sample):
+    with ms.use_backend("reference"):
+        outputs, gradient = every.expected(sample)
+        x, *rest = (torch.tensor(a) if isinstance(a, np.ndarray) else a for a in sample.args)
+        x = x.movedim(1, -1).contiguous().movedim(-1, 1).requires_grad_(gradient is not None)
+        results = wrap(sample.op)(x, *rest)
+        results = results if isinstance(results, list) else [results]
+        torch.testing.assert_close(results, [torch.tensor(y) for y in outputs], equal_nan=True)
+        if results[0].requires_grad:
+            results[0].sum().backward()
+            torch.testing.assert_close(x.grad, torch.tensor(gradient), equal_nan=True)
+
+
+def test_a_plugin_declares_its_channels_last_form():
+    x = leaf(2, 3, 4, 5).to(memory_format=torch.channels_last).detach().requires_grad_()
+    operator = wrap(plugin.BridgeExp(0.5))
+    assert operator(x).stride() == x.stride()
+    torch.testing.assert_close(
+        with_gradients(loss(operator), x), with_gradients(loss(lambda x: (0.5 * x).exp()), x)
+    )
+    assert set(torch.library.opcheck(operator, (x,)).values()) == {"SUCCESS"}

@@ -1,6 +1,6 @@
-"""msops operators inside PyTorch: `wrap` for any one of them, `accelerate` for a whole model."""
+"""msops operators inside PyTorch: `wrap` for any one of them, `accelerate` for a model's layers."""
 
-from msops.bridges.torch.layers import accelerate
+from msops.bridges.torch.models import accelerate, restore
 from msops.bridges.torch.operator import wrap
 
-__all__ = ["accelerate", "wrap"]
+__all__ = ["accelerate", "restore", "wrap"]

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
-from torch.utils.dlpack import from_dlpack
 
-from msops.bridges.torch.program import TorchProgram, parse, program_for
+from msops.bridges.torch.allocator import TorchAllocator
+from msops.bridges.torch.program import (
+    TorchProgram,
+    channels_last_form,
+    last_order,
+    parse,
+    program_for,
+)
 from msops.bridges.torch.threads import TorchThreads
-from msops.common.dtype import ALL_DTYPES, DType, bfloat16, describe
+from msops.common.dtype import ALL_DTYPES, DType, as_dtype, bfloat16, describe
 from msops.common.spec import UNKNOWN, Array, OpSpec, Specs, TensorSpec
 from msops.common.tensor import to_host
+from msops.common.traits import traits_of
 from msops.common.validator import Validator
-from msops.infer.convolution import CONV
-from msops.infer.pooling import AVG_POOL, MAX_POOL
 from msops.infer.registry import infer, shape_rules, type_rules
 from msops.kernels.backend import get_backend
 
@@ -26,9 +32,6 @@ Tensors = Sequence[torch.Tensor]
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in ALL_DTYPES}
 _MSOPS_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-# Those that give the same numbers in either layout. MaxPoolWithArgmax's indices depend on it.
-_LAYOUT_FREE = {*CONV, *AVG_POOL, *MAX_POOL, "BatchNormInfer", "BatchNormTrain"}
-_LAYOUT_FREE.remove("MaxPoolWithArgmax")
 
 library: Any = torch.library.Library("msops", "FRAGMENT")  # type: ignore[no-untyped-call]
 
@@ -64,20 +67,28 @@ def run(program: TorchProgram, operands: Tensors) -> list[torch.Tensor]:
     if devices or device.type != "cuda":
         given = ", ".join(str(x.device) for x in operands)
         Validator(program.op.label).fail("inputs", "all on the CPU or on one CUDA device", given)
-    return run_on_gpu(program, operands, device.index)
+    return run_on_gpu(program, operands, device)
 
 
-def run_on_gpu(program: TorchProgram, operands: Tensors, device: int) -> list[torch.Tensor]:
+def run_on_gpu(
+    program: TorchProgram, operands: Tensors, device: torch.device
+) -> list[torch.Tensor]:
     """Both libraries work on PyTorch's current stream here, so DLPack has nothing to wait for."""
     backend: Any = get_backend("cuda")
-    with torch.cuda.device(device), backend.scope(device, torch.cuda.current_stream().cuda_stream):
+    allocator = TorchAllocator(backend.cupy, device)
+    with (
+        torch.cuda.device(device),
+        backend.scope(device.index, torch.cuda.current_stream().cuda_stream),
+        backend.cupy.cuda.using_allocator(allocator),
+    ):
         arrays = [
             backend.adopt(to_array(x))
             if x.is_cpu
             else backend.cupy.from_dlpack(x.detach().resolve_conj().resolve_neg())
             for x in operands
         ]
-        return [from_dlpack(backend.adopt(y, strided=True)) for y in program.run(arrays)]
+        results = [backend.adopt(y, strided=True) for y in program.run(arrays)]
+        return [allocator.tensor_of(y, TORCH_DTYPES[as_dtype(y.dtype)]) for y in results]
 
 
 def _infer_symbolic(op: OpSpec, inputs: Specs) -> Specs:
@@ -109,25 +120,16 @@ def _fake_launch(key: str, operands: Tensors) -> list[torch.Tensor]:
             torch.library.get_ctx().new_dynamic_size() if type(n) is int and n == UNKNOWN else n
             for n in spec.shape
         ]
-        last = program.is_channels_last(spec.ndim)
-        layout = _CHANNELS_LAST[spec.ndim] if last else torch.contiguous_format
+        order = last_order(spec.ndim) if program.channels_last else range(spec.ndim)
         dtype = TORCH_DTYPES[spec.dtype]
-        results.append(torch.empty(shape, dtype=dtype, device=device, memory_format=layout))
+        results.append(torch.empty_permuted(shape, tuple(order), dtype=dtype, device=device))
     return results
 
 
 def _launch(program: TorchProgram, operands: Tensors) -> tuple[torch.Tensor, ...]:
-    """Runs the program below autograd. The dispatcher is skipped when nothing is watching it."""
-    is_watched = torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
-    if is_watched or not all(_holds_data(x) for x in operands):
-        with torch._C._AutoDispatchBelowAutograd():
-            return tuple(torch.ops.msops.launch(program.key, list(operands)))
-    return tuple(run(program, operands))
-
-
-def _holds_data(x: torch.Tensor) -> bool:
-    kind = type(x)
-    return (kind is torch.Tensor or kind is torch.nn.Parameter) and not x.is_meta
+    """Below autograd, but through the dispatcher, where the profiler and tracers see it."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return tuple(_operator(program.key, operands))
 
 
 def _remember(ctx: Any, program: TorchProgram, operands: Tensors, results: Tensors) -> None:
@@ -150,7 +152,13 @@ def _backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | Non
         primals[0].new_zeros(shape, dtype=dtype) if (grad := grads[index]) is None else grad
         for index, (shape, dtype) in zip(ctx.floats, ctx.zeros, strict=True)
     ]
-    results = iter(apply(program.gradient(needs[:count]), [*primals, *douts, *saved], len(saved)))
+    gradient = program.gradient(needs[:count])
+    if torch.is_grad_enabled() and not in_transform():
+        # A batch of gradients must be unpacked ahead of autograd, and only the dispatcher can.
+        found = _operator(gradient.key, [*primals, *douts])
+    else:
+        found = _apply(gradient, [*primals, *douts, *saved], len(saved))
+    results = iter(found)
     return None, None, *[next(results) if need else None for need in needs]
 
 
@@ -191,7 +199,7 @@ class MsopsTransformable(torch.autograd.Function):
     def vmap(info: Any, axes: Any, program: TorchProgram, shortcuts: int, *operands: Any) -> Any:
         pairs = list(zip(operands, axes[2:], strict=True))
         items = [
-            apply(program, [x if a is None else x.select(a, i) for x, a in pairs], shortcuts)
+            _apply(program, [x if a is None else x.select(a, i) for x, a in pairs], shortcuts)
             for i in range(Validator("vmap").check_int("batch size", info.batch_size, 1))
         ]
         results = tuple(torch.stack(result) for result in zip(*items, strict=True))
@@ -205,12 +213,27 @@ def _is_recorded(operands: Tensors) -> bool:
     return torch.is_grad_enabled() and any(x.requires_grad for x in operands)
 
 
-def apply(program: TorchProgram, operands: Tensors, shortcuts: int = 0) -> Tensors:
+def in_transform() -> bool:
+    """Whether a function of `torch.func` is running. PyTorch has no public way to ask."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def has_tangent(operands: Tensors) -> bool:
+    unpack: Any = forward_ad.unpack_dual
+    return any(unpack(x).tangent is not None for x in operands)
+
+
+def has_own_dispatch(x: torch.Tensor) -> bool:
+    """Whether this is a subclass with no plain memory, as those that PyTorch traces with are."""
+    return type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _apply(program: TorchProgram, operands: Tensors, shortcuts: int = 0) -> Tensors:
     """Runs a program where autograd sees it. The last `shortcuts` operands are saved ones."""
     function: Any = MsopsFunction
-    if torch._C._are_functorch_transforms_active():
+    if in_transform():
         function = MsopsTransformable
-    elif not _is_recorded(operands) and forward_ad._current_level < 0:
+    elif not _is_recorded(operands) and not has_tangent(operands):
         return _launch(program, operands)
     results: Tensors = function.apply(program, shortcuts, *operands)
     return results
@@ -222,21 +245,52 @@ def lies_channels_last(x: torch.Tensor) -> bool:
     return x.is_contiguous(memory_format=_CHANNELS_LAST[x.ndim])
 
 
+def autocast(op: OpSpec, inputs: Tensors) -> Tensors:
+    """Under autocast, the inputs in the type that the operator's trait asks for."""
+    rule, device = traits_of(op.name).autocast, inputs[0].device.type if inputs else "meta"
+    if rule is None or device == "meta" or not torch.is_autocast_enabled(device):
+        return inputs
+    dtype = torch.get_autocast_dtype(device) if rule == "half" else torch.float32
+    return [x.to(dtype) if x.is_floating_point() and x.itemsize < 8 else x for x in inputs]
+
+
 def call_op(op: OpSpec, inputs: Tensors) -> Tensors:
     """An operator's outputs, by the kernels for the layout that its inputs are in."""
     channels_last = (
-        op.name in _LAYOUT_FREE
-        and op.attrs["data_format"] in ("NCHW", "NCDHW")
-        and any(x.ndim == len(op.attrs["data_format"]) and lies_channels_last(x) for x in inputs)
+        any(map(lies_channels_last, inputs))
+        and not traits_of(op.name).view
+        and channels_last_form(op, _specs(op, inputs)) is not None
     )
     program = program_for(op, channels_last)
     if _is_recorded(inputs):
         program = program.recording(lambda: _specs(op, inputs), _infer_symbolic)
-    return apply(program, inputs)[: program.saved_from]
+    return _apply(program, inputs)[: program.saved_from]
 
 
-def _launch_with_autograd(key: str, operands: Tensors) -> list[torch.Tensor]:
-    return list(apply(parse(key), operands))
+def _launch_with_autograd(key: str, operands: Tensors) -> Tensors:
+    return list(_apply(parse(key), operands))
+
+
+@functools.cache
+def _launch_without_lists(operands: int, results: int) -> Any:
+    name = f"launch_{operands}_to_{results}"
+    arguments = ", ".join(f"Tensor x{index}" for index in range(operands))
+    library.define(f"{name}(str program, {arguments}) -> ({', '.join(['Tensor'] * results)})")
+
+    def launch(key: str, *tensors: torch.Tensor) -> Any:
+        found = _operator(key, tensors)
+        return tuple(found) if results > 1 else found[0]
+
+    library.impl(name, launch, "CompositeImplicitAutograd")
+    return getattr(torch.ops.msops, name)
+
+
+def _launch_batch(key: str, operands: Tensors) -> Tensors:
+    """For a vectorized `jacobian`. PyTorch loops over the batch, if an operator takes no list."""
+    program = parse(key)
+    count = len(program.infer(_specs(program.op, operands)))
+    results = _launch_without_lists(len(operands), count)(key, *operands)
+    return list(results) if count > 1 else [results]
 
 
 library.define(
@@ -244,4 +298,6 @@ library.define(
 )
 library.impl("launch", lambda key, operands: run(parse(key), operands), "CompositeExplicitAutograd")
 library.impl("launch", _launch_with_autograd, "Autograd")
+library.impl("launch", _launch_batch, "Batched")
 torch.library.register_fake("msops::launch", _fake_launch, lib=library)
+_operator = torch.ops.msops.launch.default

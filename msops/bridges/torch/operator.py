@@ -2,77 +2,33 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import inspect
+import io
 import itertools
+import pickle
 import re
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 import torch
 
-from msops.bridges.torch.launch import TORCH_DTYPES, Tensors, call_op, dtype_of, library
-from msops.bridges.torch.program import Described, HostInterpreter
+from msops.bridges.torch.fingerprint import Fingerprint, fingerprint
+from msops.bridges.torch.interpreter import run_front_end
+from msops.bridges.torch.launch import library
 from msops.bridges.tracing import check_operator
-from msops.common import tensor
-from msops.common.dim import Dim
-from msops.common.spec import OpSpec, TensorSpec
-from msops.common.tensor import Tensor
-from msops.common.traits import traits_of
 from msops.ops.primitive import Primitive
-from msops.runtime.dispatch import as_result
 
 _MOST_ARGUMENTS = 16
 _LEFT_OUT = "(default)"  # The dispatcher fills in every argument, and None may mean something else.
-_numbers = itertools.count()
-_functions: dict[Any, Callable[..., Any]] = {}
 
-
-class _Held(Described):
-    __slots__ = ("tensor",)
-
-    def __init__(self, label: str, x: torch.Tensor) -> None:
-        # A symbolic size stays symbolic unless an attribute needs its value.
-        sizes: Any = (n if type(n) is int else Dim(None, self, i) for i, n in enumerate(x.shape))
-        super().__init__(TensorSpec(tuple(sizes), dtype_of(label, x)))
-        self.tensor = x
-
-
-def _sizes(held: _Held) -> list[int]:
-    return [int(size) for size in held.tensor.shape]
-
-
-class _ToTorch(HostInterpreter):
-    """Hands each operator that a front end calls to PyTorch."""
-
-    def __init__(self, device: torch.device) -> None:
-        super().__init__()
-        self._device = device
-
-    def process(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
-        if op.dims():
-            op = op.with_dims(lambda dim: dim.evaluate(_sizes))
-        outputs = call_op(op, autocast(op, [self.unwrap(x) for x in inputs]))
-        return as_result([tensor.wrap(_Held(op.label, y)) for y in outputs])
-
-    def unwrap(self, x: Any) -> Any:
-        if isinstance(x, tuple | list):
-            return [self.unwrap(item) for item in x]  # A tuple would pin symbolic sizes.
-        if not isinstance(x, Tensor):
-            return x
-        if isinstance(x._data, _Held):
-            return x._data.tensor
-        # A constant, such as the 2 of `x * 2`. PyTorch can trace one that is made from a list.
-        constant = torch.tensor(x.tolist(), dtype=TORCH_DTYPES[x.dtype], device=self._device)
-        return constant.reshape(x.shape)
-
-
-def autocast(op: OpSpec, inputs: Tensors) -> Tensors:
-    """Under autocast, the inputs in the type that the operator's trait asks for."""
-    rule, device = traits_of(op.name).autocast, inputs[0].device.type if inputs else "meta"
-    if rule is None or device == "meta" or not torch.is_autocast_enabled(device):
-        return inputs
-    dtype = torch.get_autocast_dtype(device) if rule == "half" else torch.float32
-    return [x.to(dtype) if x.is_floating_point() and x.itemsize < 8 else x for x in inputs]
+_operators: dict[tuple[str, Fingerprint], Any] = {}
+_primitives: dict[int, Callable[..., Any]] = {}  # By the operator's id.
+_names: set[str] = set()
+_lock = threading.Lock()
 
 
 def _argument_names(primitive: Callable[..., Any]) -> list[str]:
@@ -94,8 +50,8 @@ def wrap(primitive: Callable[..., Any]) -> Any:
 
     Returns:
         An operator of `torch.ops.msops` that takes the same arguments, with PyTorch's tensors in
-        place of msops's. Several outputs come as a list. A registration lasts as long as the
-        process, so wrap each operator once.
+        place of msops's. Several outputs come as a list. Its name follows from what it computes,
+        and its registration lasts as long as the process.
 
     Examples:
         >>> import torch
@@ -108,28 +64,39 @@ def wrap(primitive: Callable[..., Any]) -> Any:
         [[[[0.0, 1.0], [0.0, 0.0]]]]
     """
     label = check_operator(primitive)
+    found = fingerprint(primitive)
+    with _lock:
+        if (label, found) not in _operators:
+            _operators[label, found] = _register(primitive, label, _new_name(label, found.digest))
+        return _operators[label, found]
+
+
+def _new_name(label: str, digest: str) -> str:
+    """Functions that are alike for now, but read different variables, get a number too."""
+    stem = re.sub(r"[^A-Za-z0-9_]", "", label).lstrip("_0123456789") or "operator"
+    numbered = (f"{stem}_{digest}_{number}" for number in itertools.count(2))
+    name = next(n for n in itertools.chain([f"{stem}_{digest}"], numbered) if n not in _names)
+    _names.add(name)
+    return name
+
+
+def _register(primitive: Callable[..., Any], label: str, name: str) -> Any:
     names = _argument_names(primitive)
     names += [f"arg{index}" for index in range(len(names), _MOST_ARGUMENTS)]
 
-    def function(*given: Any, **named: Any) -> Any:
+    def call(*given: Any) -> Any:
         passed = {
             name: value
-            for name, value in (*zip(names, given, strict=False), *named.items())
+            for name, value in zip(names, given, strict=False)
             if not (isinstance(value, str) and value == _LEFT_OUT)
         }
         args = [passed.pop(name) for name in list(itertools.takewhile(passed.__contains__, names))]
         return primitive(*args, **passed)
 
     def kernel(*given: Any) -> Any:
-        interpreter = _ToTorch(given[0].device)
-
-        def hold(x: Any) -> Any:
-            return tensor.wrap(_Held(label, x)) if isinstance(x, torch.Tensor) else x
-
-        return interpreter.unwrap(interpreter.run(lambda: function(*map(hold, given))))
+        return run_front_end(call, label, given)
 
     first, *rest = names
-    name = re.sub(r"[^A-Za-z0-9_]", "", label).lstrip("_") + f"_{next(_numbers)}"
     arguments = ", ".join(
         [f"Tensor {first}", *(f'Any? {argument}="{_LEFT_OUT}"' for argument in rest)]
     )
@@ -137,14 +104,33 @@ def wrap(primitive: Callable[..., Any]) -> Any:
     # It stands for the launches that it makes, both to autograd and, ahead of that, to torch.func.
     library.impl(name, kernel, "CompositeImplicitAutograd")
     library.impl(name, kernel, "FuncTorchDynamicLayerFrontMode")
-    packet = getattr(torch.ops.msops, name)
-    _functions[packet] = _functions[packet.default] = function
-    return packet.default
+    operator = getattr(torch.ops.msops, name).default
+    _primitives[id(operator)] = primitive
+    # Both `pickle` and `copy` look on the instance.
+    operator.__reduce_ex__ = lambda protocol: _reduce(primitive)
+    if isinstance(primitive, MethodType):  # As in Python, the copy is bound to its object's copy.
+        operator.__deepcopy__ = lambda memo: wrap(copy.deepcopy(primitive, memo))
+    return operator
 
 
-def function_of(target: Any) -> Callable[..., Any] | None:
-    """What an FX node's target computes, if `wrap` made it, and otherwise None.
+def _reduce(primitive: Callable[..., Any]) -> tuple[Any, ...]:
+    """What pickle keeps of an operator: the function to wrap again."""
+    is_nameless = "<" in getattr(primitive, "__qualname__", "")  # A lambda, or a local function.
+    if not is_nameless and not isinstance(primitive, functools.partial):
+        return wrap, (primitive,)
+    import cloudpickle
 
-    The function takes the node's arguments, with msops's tensors in place of PyTorch's.
-    """
-    return _functions.get(target)
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            # The function may lead back to its operator, through the module that holds both.
+            if id(value) in _primitives:
+                return wrap, (_primitives[id(value)],)
+            return super().reducer_override(value)
+
+    Pickler(file := io.BytesIO()).dump(primitive)
+    return wrap_pickled, (file.getvalue(),)
+
+
+def wrap_pickled(data: bytes) -> Any:
+    """Pickles name this function, so it must stay here."""
+    return wrap(pickle.loads(data))

@@ -16,11 +16,13 @@ from msops.common.cache import BoundedCache
 from msops.common.dtype import FLOATS, DType, as_dtype
 from msops.common.interpreter import Abstract, Interpreter
 from msops.common.parameter import Parameter
-from msops.common.spec import Array, Arrays, OpSpec, Specs, TensorSpec
+from msops.common.spec import Array, Arrays, OpSpec, Shape, Specs, TensorSpec
 from msops.common.tensor import Tensor, wrap
+from msops.common.traits import traits_of
 from msops.grad.composite import pull_back
 from msops.grad.registry import bprops, forward_rules
 from msops.grad.tape import checked_gradients, filled_like
+from msops.infer.channels_last import to_first, to_last
 from msops.infer.registry import infer
 from msops.runtime.dispatch import as_outputs, as_result, call
 
@@ -63,6 +65,21 @@ def specs_of(tensors: Sequence[Tensor]) -> list[TensorSpec]:
     return [TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors]
 
 
+def channels_last_form(op: OpSpec, inputs: Specs) -> OpSpec | None:
+    traits = traits_of(op.name)
+    return traits.channels_last(op, *inputs) if traits.channels_last else None
+
+
+@functools.cache
+def last_order(rank: int) -> Shape:
+    return to_last(range(rank))
+
+
+@functools.cache
+def first_order(rank: int) -> Shape:
+    return to_first(range(rank))
+
+
 class TorchProgram:
     """An operator or one of its derivatives. Get one from `program_for` or `parse`.
 
@@ -84,12 +101,6 @@ class TorchProgram:
         )
         self.key, self.op = key, OpSpec(name, attrs, label)
         self.orders: tuple[Needs, ...] = tuple(map(tuple, orders))
-        self._op, self._rank = self.op, -1
-        if self.channels_last:
-            layout = attrs["data_format"]
-            self._op, self._rank = self.op.derive(data_format=f"N{layout[2:]}C"), len(layout)
-        self._to_last = (0, *range(2, self._rank), 1)
-        self._to_first = (0, self._rank - 1, *range(1, self._rank - 1))
         self._recording: TorchProgram | None = None
 
     def recording(self, describe_inputs: Callable[[], Specs], rule: Infer = infer) -> TorchProgram:
@@ -104,39 +115,41 @@ class TorchProgram:
         """The program for the gradients of this one's operands."""
         return program_for(self.op, self.channels_last, None, (*self.orders, needs))
 
-    def is_channels_last(self, rank: int) -> bool:
-        """Whether a result of this rank lies channels-last."""
-        return rank == self._rank
-
     def infer(self, operands: Specs, rule: Infer = infer) -> list[TensorSpec]:
         """The specs of the results. `rule` may stand in for inference on a host's own sizes."""
         if self.orders:
             return [spec for spec, need in zip(operands, self.orders[-1], strict=False) if need]
-        inputs = [wrap(Described(self._permute_spec(spec, self._to_last))) for spec in operands]
+        inputs = [wrap(Described(self._moved(spec, to_last))) for spec in operands]
         results = _Inference(rule).run(lambda: self._forward(inputs))
-        return [self._permute_spec(spec, self._to_first) for spec in specs_of(results)]
+        return [self._moved(spec, to_first) for spec in specs_of(results)]
 
     def run(self, operands: Arrays) -> list[Array]:
         """The results, each dense and in memory of its own."""
-        rank = self._rank
-        if rank < 0:
+        if not self.channels_last:
             return run_traced(self._function, operands)
-        operands = [x.transpose(self._to_last) if x.ndim == rank else x for x in operands]
-        results = run_traced(self._function, operands)
-        return [y.transpose(self._to_first) if y.ndim == rank else y for y in results]
+        results = run_traced(self._function, [x.transpose(last_order(x.ndim)) for x in operands])
+        return [y.transpose(first_order(y.ndim)) for y in results]
 
     def _function(self, *operands: Tensor) -> tuple[Tensor, ...]:
         return tuple(self._derivative(operands) if self.orders else self._forward(operands))
 
-    def _permute_spec(self, spec: TensorSpec, order: Sequence[int]) -> TensorSpec:
-        if spec.ndim != self._rank:
-            return spec
-        return spec._replace(shape=tuple(spec.shape[axis] for axis in order))
+    def _moved(self, spec: TensorSpec, move: Callable[[Shape], Shape]) -> TensorSpec:
+        return spec._replace(shape=move(spec.shape)) if self.channels_last else spec
+
+    def _op_for(self, inputs: Sequence[Tensor]) -> OpSpec:
+        """The operator for the layout that these inputs have."""
+        if not self.channels_last:
+            return self.op
+        op = channels_last_form(self.op, [self._moved(x, to_first) for x in specs_of(inputs)])
+        if op is None:
+            raise RuntimeError(f"'{self.op.name}' had a channels-last form, and now has none.")
+        return op
 
     def _forward(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        op = self._op_for(inputs)
         if self.saved_from is None:
-            return as_outputs(call(self._op, *inputs))
-        out, saved = forward_rules.entries[self._op.name](self._op, *inputs)
+            return as_outputs(call(op, *inputs))
+        out, saved = forward_rules.entries[op.name](op, *inputs)
         return *as_outputs(out), *as_outputs(saved)
 
     def _derivative(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -154,7 +167,7 @@ class TorchProgram:
         ]
 
     def _bprop(self, inputs: Sequence[Tensor], rest: Sequence[Tensor], needs: Needs) -> Any:
-        op, bprop = self._op, bprops.find(self._op.name)
+        op, bprop = self._op_for(inputs), bprops.find(self.op.name)
         if bprop is None:
             raise RuntimeError(f"Cannot differentiate through '{op.name}': it has no gradient.")
         # What the bprop does not read is never computed. So the host need not keep the output,
