@@ -22,11 +22,12 @@ if TYPE_CHECKING:
         record,
     )
     from msops.kernels.gpu.nvrtc import has_wmma
+    from msops.kernels.gpu.profiling.launches import LaunchProfile, profile_launches
 
 __all__ = [
     "CpuKernel", "CudaKernel", "Divider", "FirstError", "Instantiation", "KernelFault",
-    "KernelWarning", "LaunchError", "Table", "bytes_type", "compile_kernel", "cuda_type", "divider",
-    "gpu_available", "has_wmma", "index_type", "record",
+    "KernelWarning", "LaunchError", "LaunchProfile", "Table", "bytes_type", "compile_kernel",
+    "cuda_type", "divider", "gpu_available", "has_wmma", "index_type", "profile_launches", "record",
 ]  # fmt: skip
 
 _HOMES = dict.fromkeys(__all__, "gpu.kernel") | {
@@ -35,9 +36,11 @@ _HOMES = dict.fromkeys(__all__, "gpu.kernel") | {
     "KernelFault": "gpu.errors",
     "KernelWarning": "gpu.errors",
     "LaunchError": "gpu.errors",
+    "LaunchProfile": "gpu.profiling.launches",
     "compile_kernel": "gpu.inspection",
     "gpu_available": "gpu.backend",
     "has_wmma": "gpu.nvrtc",
+    "profile_launches": "gpu.profiling.launches",
 }
 
 

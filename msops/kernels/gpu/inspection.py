@@ -16,6 +16,7 @@ from msops.kernels.build.sources import macro_text
 from msops.kernels.cpu.toolchain import run_compiler
 from msops.kernels.gpu import nvrtc
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
+from msops.kernels.gpu.occupancy import Resources, resources_in, verbose_options
 from msops.kernels.gpu.source import read_source
 
 __all__ = ["ARCHITECTURES", "Report", "compile_instantiations", "compile_kernel"]
@@ -23,10 +24,6 @@ __all__ = ["ARCHITECTURES", "Report", "compile_instantiations", "compile_kernel"
 ARCHITECTURES = (75, 80, 90, 100)
 _TUNED_FOR = 90
 
-_USAGE = re.compile(
-    r"Function properties for (\S+)\s.*?(\d+) bytes spill stores, (\d+) bytes spill loads"
-    r"\s+ptxas info\s*: Used (\d+) registers"
-)
 _OPCODE = re.compile(r"^\s+/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)", re.MULTILINE)
 
 
@@ -67,7 +64,9 @@ def compile_instantiations(
     programs: dict[str, dict[str, Instantiation]] = defaultdict(dict)
     for each in instantiations:
         if each.least_arch <= arch:
-            programs[macro_text(each.defines)][each.expression] = each
+            program = programs[macro_text(each.defines)]
+            if each.threads >= program.get(each.expression, each).threads:
+                program[each.expression] = each
     return [
         report
         for macros, wanted in programs.items()
@@ -85,10 +84,13 @@ def _compile_program(
         file.write_text(json.dumps(_measure(text, path.name, expressions, arch, disassemble)))
 
     key = [text, nvrtc.settings(), repr((expressions, arch, disassemble))]
-    measured = json.loads(cache.fetch(f"{path.stem}-sm{arch}.json", key, measure).read_text())
+    measured = json.loads(cache.fetch(f"{path.stem}-sm{arch}-usage.json", key, measure).read_text())
     reports = []
-    for expression, (registers, spilled, opcodes) in measured.items():
-        each, problems = wanted[expression], []
+    for expression, (counts, opcodes) in measured.items():
+        each, resources, problems = wanted[expression], Resources(*counts), []
+        registers, spilled = resources.registers, resources.spilled_bytes
+        if refusal := resources.refusal(each.threads):
+            problems.append(f"{expression}, at {_definition(path, each.name)}, {refusal}")
         if each.tuned and spilled:
             problems.append(f"{expression} spills {spilled} bytes of registers on sm_{arch}")
         for instruction in each.instructions if disassemble else ():
@@ -98,19 +100,21 @@ def _compile_program(
     return reports
 
 
+def _definition(path: Path, name: str) -> str:
+    """The file and line of a `__global__` function, or just the file if a macro hides it."""
+    text = read_source(path).own_text
+    match = re.search(rf"__global__[^;{{]*\b{re.escape(name)}\s*\(", text)
+    return f"{path}:{len(text[: match.end()].splitlines())}" if match else str(path)
+
+
 def _measure(
     text: str, name: str, expressions: Sequence[str], arch: int, disassemble: bool
-) -> dict[str, tuple[int, int, list[str]]]:
-    # NVRTC prints nothing for a program that it finds in the driver's cache.
-    options = ["--ptxas-options=-v", *(["--no-cache"] if nvrtc.version() >= (12, 9) else [])]
-    program = nvrtc.compile_text(text, name, expressions, arch, options)
-    usage = {
-        symbol: (int(registers), max(int(stores), int(loads)))
-        for symbol, stores, loads, registers in _USAGE.findall(program.log)
-    }
+) -> dict[str, tuple[Resources, list[str]]]:
+    program = nvrtc.compile_text(text, name, expressions, arch, verbose_options())
+    usage = resources_in(program.log)
     opcodes = _opcodes(program.cubin) if disassemble else {}
     return {
-        expression: (*usage[symbol], opcodes.get(symbol, []))
+        expression: (usage[symbol], opcodes.get(symbol, []))
         for expression, symbol in program.symbols.items()
     }
 

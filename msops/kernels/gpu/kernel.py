@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -43,6 +44,7 @@ class Instantiation:
         instructions: Those that must be in its sm_90 code, such as "LDG.E.128" and "HMMA".
         least_arch: The oldest architecture on which it is launched.
         defines: Macros to add to the kernel class's `defines`.
+        threads: The size of the block that its registers must allow. `plan` sets it.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Instantiation:
     instructions: Sequence[str] = ()
     least_arch: int = 75
     defines: Mapping[str, object] = field(default_factory=dict, hash=False)
+    threads: int = field(default=1, compare=False)
 
     @property
     def expression(self) -> str:
@@ -178,7 +181,8 @@ class CudaKernel(KernelMod):
             path, wanted = wrapper, replace(wanted, file=wrapper)
         function = self._host.load(path, expression, Setup(macro_text(defines), self.structs))
         launch = Launch(function, self.device, grid, block, shared_bytes)
-        self.planned.append(replace(listed.get((path, expression), wanted), defines=defines))
+        wanted = listed.get((path, expression), wanted)
+        self.planned.append(replace(wanted, defines=defines, threads=math.prod(launch.block)))
         names = " + ".join(dict.fromkeys(planned.expression for planned in self.planned))
         if self.variant == self._default_variant:
             self.variant = names

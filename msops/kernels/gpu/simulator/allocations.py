@@ -78,4 +78,5 @@ def still_poisoned(data: NDArray[np.uint8], by_kernels: NDArray[np.bool_]) -> ND
     ignored = np.pad(by_kernels, padding, constant_values=True).reshape(-1, 4)
     patterns = np.array([POISON, PARTLY_WRITTEN], np.uint32).view(np.uint8).reshape(2, 1, 4)
     intact = ((words == patterns) | ignored).all(axis=2).any(axis=0)
-    return np.repeat(intact, 4)[before:][: data.size] & ~by_kernels
+    found: NDArray[np.bool_] = np.repeat(intact, 4)[before:][: data.size] & ~by_kernels
+    return found

@@ -33,6 +33,7 @@ class SimulatedFunction:
     def __init__(self, path: Path, expression: str, setup: Setup) -> None:
         self._program = Program(path, expression, setup)
         self.signature = Signature(expression, self._program.binary, setup.structs)
+        self.variables = self._program.variables
         self.static_shared_bytes = self._program.static_shared_bytes
         if self.static_shared_bytes > DEFAULT_SHARED_BYTES:
             raise CompileError(
@@ -86,9 +87,11 @@ class SimulatedFunction:
     def _trace(
         self, geometry: tuple[Dim3, Dim3, int], arguments: tuple[Any, ...], options: Options
     ) -> None:
-        if not (listener := trace.listener.get()):
+        listener = trace.listener.get()
+        if not listener or options.schedule:  # Another schedule only repeats a launch.
             return
-        job = Job(self._traced, self.signature, geometry, arguments, watch.current.get())
+        # What NumPy aligns to 16 bytes would start a sector on a device.
+        job = Job(self._traced, self.signature, geometry, arguments, watch.current.get(), 16)
         slower = options._replace(timeout_ms=10 * options.timeout_ms)
         with job.run(slower._replace(traced_events=trace.WANTED_EVENTS)) as outcome:
             if outcome.reply.fault:

@@ -94,9 +94,13 @@ class Job:
         geometry: tuple[Dim3, Dim3, int],
         arguments: tuple[Any, ...],
         watch: Watch | None,
+        alignment: int = DEVICE_ALIGNMENT,
     ) -> None:
+        """Each copy is as far past a multiple of 256 as its array is past one of `alignment`."""
         self._program, self._geometry, self._arguments = program, geometry, arguments
         self._buffers = _buffers(signature, arguments, watch)
+        for slot, buffer in enumerate(self._buffers):
+            buffer.offset = slot * SLOT_BYTES + SLOT_BYTES // 2 + buffer.extent.low % alignment
 
     @contextlib.contextmanager
     def run(self, options: Options) -> Iterator[Outcome]:
@@ -143,7 +147,8 @@ class Job:
             start = worker.there + buffer.offset
             request += [start, buffer.size, buffer.writable, buffer.fresh, buffer.name.encode()]
             for position in buffer.positions:
-                values[position] = np.uint64(start + memory.address(values[position]) - low)
+                within = memory.address(self._arguments[position]) - low
+                values[position] = np.uint64(start + within)
             if low <= options.watched < high:
                 watched = start + options.watched - low
         request += [len(values), *(value.tobytes() for value in values)]
@@ -175,7 +180,7 @@ def _buffers(signature: Signature, arguments: tuple[Any, ...], watch: Watch | No
             f"For the kernel '{signature.kernel}', the simulator takes at most {SLOTS} "
             f"arrays of under 2 GB each, but got {[buffer.size for buffer in buffers]} bytes."
         )
-    for slot, buffer in enumerate(buffers):
+    for buffer in buffers:
         role = (watch.role(buffer.extent) if watch else None) or ""
         is_input = role.startswith("input")
         buffer.name = f"argument {min(buffer.positions)}" + (f" ({role})" if role else "")
@@ -184,8 +189,6 @@ def _buffers(signature: Signature, arguments: tuple[Any, ...], watch: Watch | No
         )
         buffer.fresh |= bool(role) and not is_input
         buffer.has_padding &= not role.startswith("output")
-        # The copy is aligned no better and no worse than the array itself.
-        buffer.offset = slot * SLOT_BYTES + SLOT_BYTES // 2 + buffer.extent.low % DEVICE_ALIGNMENT
     return buffers
 
 

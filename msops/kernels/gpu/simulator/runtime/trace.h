@@ -1,4 +1,4 @@
-// Records each thread's path and addresses, from which profile/ works out what its warp did.
+// Records each thread's path and addresses, from which profiling/ works out what its warp did.
 #pragma once
 
 #include "report.h"
@@ -44,7 +44,7 @@ __attribute__((noinline)) void trace(Action action, uintptr_t address, size_t si
   const Step step{current_calls(), action, uint32_t(width)};
   const uint64_t hash = step.calls.hash() + action + 8 * width;
   for (size_t at = 0; at == 0 || at < size; at += larger<size_t>(width, 1)) {
-    if (reply.event_count >= 16 * wanted_events) {
+    if (reply.event_count >= 8 * wanted_events) {
       FAIL("one block does too much to profile. Use a smaller input");
     }
     events[reply.event_count++] = {address + at,
