@@ -11,6 +11,7 @@ import pytest
 
 import msops as ms
 from msops import ops
+from tests.bridges import plugin
 from tests.ut.cpu.probe import run
 
 torch = pytest.importorskip("torch")
@@ -24,6 +25,10 @@ X = torch.arange(32.0).reshape(1, 2, 4, 4)
 # Each defines `f`, and computes something else when its # is another number.
 DEFINITIONS = {
     "an attribute": "f = ops.MaxPool(#)",
+    "a Cell": "f = ms.nn.SequentialCell(ms.nn.MaxPool2d(#))",
+    "a gradient": "f = ms.grad(lambda x: x * #)",
+    "a graph": "f = ms.jit(lambda x: x * #)",
+    "a batch": "f = ms.vmap(lambda x: x * #)",
     "a constant": "f = lambda x: x * #",
     "a nested constant": "f = lambda x: (lambda: x * #)()",
     "a default": "def f(x, k=#): return x * k",
@@ -93,6 +98,15 @@ def test_functions_that_are_alike_only_for_now_stay_apart():
 
     one, two = scaler(1), scaler(2)
     assert torch.equal(one(X), X) and torch.equal(two(X), 2 * X)
+
+
+def test_a_primitive_that_has_changed_does_not_stand_for_what_it_was():
+    name = plugin.WITHOUT_GRADIENT.name
+    changed = ops.Primitive(name).add_prim_attr("mark", 1)
+    wrap(changed)
+    changed.add_prim_attr("rate", 0)
+    operator = wrap(ops.Primitive(name).add_prim_attr("mark", 1))
+    torch.testing.assert_close(operator(X), X.exp())
 
 
 def test_a_long_chain_of_objects_can_be_named():

@@ -153,6 +153,11 @@ def test_a_function_takes_keywords():
     torch.testing.assert_close(result, F.max_pool2d(x, 2, ceil_mode=True).clamp(0, 1))
 
 
+def test_a_transformed_function():
+    x = leaf(2, 3)
+    torch.testing.assert_close(wrap(ms.grad(lambda x: x.sin().sum()))(x), x.cos())
+
+
 def test_none_is_not_mistaken_for_a_default():
     x, pool = leaf(1, 2, 4, 4), wrap(ops.avg_pool2d)
     torch.testing.assert_close(pool(x, 2), F.avg_pool2d(x, 2, 1))

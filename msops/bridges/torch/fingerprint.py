@@ -7,7 +7,6 @@ operators among them. msops's own functions, and those of other libraries, count
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import enum
 import functools
 import hashlib
@@ -24,6 +23,7 @@ import numpy as np
 from msops import ops
 from msops.common.dtype import DType
 from msops.common.errors import CompileError
+from msops.common.registry import load_plugins
 from msops.common.spec import OpSpec
 from msops.common.tensor import Tensor
 from msops.common.traits import traits
@@ -64,7 +64,7 @@ class Fingerprint(NamedTuple):
     """
 
     digest: str
-    variables: frozenset[int]
+    variables: tuple[int, ...]
 
 
 def digest_of(*parts: object) -> str:
@@ -72,13 +72,16 @@ def digest_of(*parts: object) -> str:
 
 
 def fingerprint(function: Any) -> Fingerprint:
+    # Not for the bridge's own, which it wraps as it is imported: a plugin may import it in turn.
+    if not (isinstance(function, FunctionType) and _is_ours(function)):
+        load_plugins()
     # An attribute counts if some code names it, and that code may be found after its object.
     named: set[str] = set()
     while True:
         walk = _Walk(named)
         digest = walk.digest(function)
         if walk.named == named:
-            return Fingerprint(digest, frozenset(walk.variables))
+            return Fingerprint(digest, tuple(walk.variables))
         named = walk.named
 
 
@@ -87,7 +90,7 @@ _ANY_ATTRIBUTE = "*"  # Stands among the names once some code uses `getattr` or 
 
 class _Walk:
     def __init__(self, named: set[str]) -> None:
-        self.named, self.variables = set(named), set[int]()
+        self.named, self.variables = set(named), list[int]()
         self._digests: dict[int, tuple[Any, str]] = {}  # With the value, to keep its id taken.
         self._operators: dict[str, str] = {}
         self._depth = 0
@@ -105,16 +108,16 @@ class _Walk:
 
     def _operator(self, name: str) -> str:
         """Any string may name an operator. What a plugin has registered for it then counts."""
-        if name not in self._operators and type_rules.find(name):
+        if name not in self._operators and name in type_rules.entries:
             self._operators[name] = ""
             rules: list[Any] = [registry.entries.get(name) for registry in _RULES]
             if name in ops.__all__:
                 rules = [rule for rule in rules if callable(rule) and not _is_ours(rule)]
             keys = sorted((key for key in kernels.entries if key[0] == name), key=repr)
             rules += [kernels.entries[key] for key in keys if not _is_ours(kernels.entries[key])]
-            variables = set(self.variables)  # Every function finds the same rules.
+            count = len(self.variables)  # Every function finds the same rules.
             self._operators[name] = self.digest(rules)
-            self.variables = variables
+            del self.variables[count:]
         return self._operators.get(name, "")
 
     def _parts(self, value: Any) -> Iterator[Any]:
@@ -124,13 +127,14 @@ class _Walk:
         elif kind is FunctionType:
             yield from self._function(value)
         elif isinstance(value, type):
+            self.variables.append(id(value))
             yield from _class(value)
         elif isinstance(value, ModuleType):
-            self.variables.add(id(value))
+            self.variables.append(id(value))
             yield from self._fields(value) if is_users(vars(value)) else [value.__name__]
         else:
             if not isinstance(value, tuple | frozenset) and not _is_frozen(value):
-                self.variables.add(id(value))
+                self.variables.append(id(value))
             yield kind
             yield from self._contents(value)
             yield from self._fields(value)
@@ -140,15 +144,16 @@ class _Walk:
         usage = usage_of(code)
         read = _read(usage.variables)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self.variables.add(id(cell))
+            self.variables.append(id(cell))
             with contextlib.suppress(ValueError):  # It has no value yet.
                 yield cell.cell_contents if name in read else None
+        yield from (function.__defaults__, *(function.__kwdefaults__ or {}).items())
         if not is_users(scope):
             yield from (function.__module__, function.__qualname__)
             return
-        self.variables.add(id(scope))
+        self.variables.append(id(scope))
         self.named.update(_read(usage.attributes), [_ANY_ATTRIBUTE] * usage.reflects)
-        yield from (code, function.__defaults__, *(function.__kwdefaults__ or {}).items())
+        yield code
         yield from self._fields(function)
         yield from ((name, scope[name]) for name in sorted(read & scope.keys()))
 
@@ -167,7 +172,7 @@ class _Walk:
     def _fields(self, value: Any) -> Iterator[tuple[str, Any]]:
         kind = type(value)
         # msops's code reads the attributes of its own objects, and is not searched for names.
-        is_whole = isinstance(value, ops.Primitive) or dataclasses.is_dataclass(value)
+        is_whole = any(map(_is_ours, kind.__mro__))
         is_whole |= _ANY_ATTRIBUTE in self.named and kind is not ModuleType
         in_spec = set()
         if isinstance(value, ops.Primitive):
@@ -191,15 +196,14 @@ def _read(uses: Uses) -> set[str]:
     return {name for name, use in uses.items() if use - {UPDATE, APPEND}}
 
 
-def _is_ours(rule: Any) -> bool:
-    return package_of(getattr(rule, "__module__", None)) == "msops"
+def _is_ours(code: Any) -> bool:
+    return package_of(getattr(code, "__module__", None)) == "msops"
 
 
 def _is_frozen(value: Any) -> bool:
     """Whether this is a Primitive with no state but its attributes, which cannot change."""
-    return isinstance(value, ops.Primitive) and (
-        _is_ours(type(value))
-        or vars(value).keys() <= {*value.attrs, *vars(ops.Primitive), "name", "attrs"}
+    return isinstance(value, ops.Primitive) and not any(
+        name.startswith("_") for name in vars(value).keys() - vars(ops.Primitive).keys()
     )
 
 

@@ -34,7 +34,10 @@ _lock = threading.Lock()
 def _argument_names(primitive: Callable[..., Any]) -> list[str]:
     """The names by which the operator takes arguments, or numbered ones if it does not say."""
     binds = isinstance(primitive, Primitive)
-    parameters = inspect.signature(primitive.bind if binds else primitive).parameters.values()  # type: ignore[attr-defined]
+    try:
+        parameters = inspect.signature(primitive.bind if binds else primitive).parameters.values()  # type: ignore[attr-defined]
+    except ValueError:  # What `ms.grad` returns has no signature.
+        return []
     if all(p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters):
         return [p.name for p in parameters]
     names = list(getattr(primitive, "_input_names", ()))
@@ -66,7 +69,8 @@ def wrap(primitive: Callable[..., Any]) -> Any:
     label = check_operator(primitive)
     found = fingerprint(primitive)
     with _lock:
-        if (label, found) not in _operators:
+        known = _operators.get((label, found))
+        if known is None or fingerprint(_primitives[id(known)]) != found:  # It may have changed.
             _operators[label, found] = _register(primitive, label, _new_name(label, found.digest))
         return _operators[label, found]
 
