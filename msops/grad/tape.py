@@ -165,6 +165,9 @@ class Tape(Transformation):
         gradients = bprop(op, *entry.inputs, entry.saved, as_result(douts), needs=needs)
         return checked_gradients(op, entry.inputs, needs, gradients)
 
+    def gradient_if_any(self, source: Tracked) -> Tensor | None:
+        return self._gradients.get(source)
+
     def gradient(self, source: Tracked) -> Tensor:
         found = self._gradients.get(source)
         return filled_like(source.value, 0) if found is None else found

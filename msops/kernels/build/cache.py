@@ -15,6 +15,8 @@ from pathlib import Path
 
 from msops.common.errors import warn_once
 
+being_built: list[str] = []  # For whoever tells the user why it is taking so long.
+
 
 def cache_folder() -> Path:
     """Where compiled code is kept. It may not exist yet."""
@@ -59,6 +61,8 @@ def fetch(name: str, key: Iterable[str | bytes], build: Callable[[Path], object]
             scratch = stack.enter_context(_claim(path))
         if not _intact(path):  # Whoever held the lock may have built it meanwhile.
             draft = scratch / name
+            being_built.append(name)
+            stack.callback(being_built.remove, name)
             build(draft)
             draft.chmod(0o700)
             checksum = _checksum(draft)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,7 +68,11 @@ def explain(fn: Callable[..., Any], *inputs: Any, **kwargs: Any) -> Explanation:
     program, tensors, device = compiled.compile(inputs, kwargs)
     assert program is not None
     with program.backend.scope(device):
-        plans = list(_plans(program, tensors))
+        return describe(program, list(_plans(program, tensors)))
+
+
+def describe(program: Program, plans: Sequence[Plan | None]) -> Explanation:
+    """`plans` has one for each stage, or None for a stage that is planned only at run time."""
     steps = {
         node.outputs: _step(program, node, plan, index)
         for stage, plan in zip(program.stages, plans, strict=True)
@@ -126,7 +130,9 @@ def _lines(program: Program, steps: dict[Any, Step], arena_size: int) -> Iterato
     for number, stage in enumerate(program.stages):
         if number:
             yield "  -- inference resumes here, with the values computed so far"
-        for node in stage.nodes:
+        for index, node in enumerate(stage.nodes):
+            if graph.awaited and index == stage.pause:
+                yield f"  -- waits for {', '.join(f'{v}: {v.spec}' for v in graph.awaited)}"
             results = ", ".join(f"{value}: {value.spec}" for value in node.outputs)
             yield f"  {results} = {node.op.name}({', '.join(map(repr, node.inputs))})"
             shown = {k: v for k, v in node.op.attrs.items() if repr(v) not in ("None", "()")}

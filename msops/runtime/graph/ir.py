@@ -83,6 +83,8 @@ class Node(NamedTuple):
 @dataclass(eq=False)
 class Graph:
     inputs: list[Value] = field(default_factory=list)
+    # Inputs that come after a pause. `output` is then a pair, and its first half needs none.
+    awaited: list[Value] = field(default_factory=list)
     parameters: dict[Value, Parameter] = field(default_factory=dict)  # Read at each replay.
     constants: dict[Value, Array] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)

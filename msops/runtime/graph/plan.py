@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
@@ -11,7 +12,7 @@ from msops.common.dtype import uint8
 from msops.common.spec import Array, Arrays, Shape, Specs, TensorSpec
 from msops.infer.registry import value_dependent_inputs
 from msops.kernels.backend import Backend
-from msops.runtime.graph.arena import Arenas, Lifetime, plan_offsets
+from msops.runtime.graph.arena import Arena, Arenas, Lifetime, plan_offsets
 from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.graph.sizes import Sizes
 from msops.runtime.prepared import Prepared, carve
@@ -24,6 +25,16 @@ class Stage:
     valued: set[Value]  # The imports whose values, and not only shapes, inference needs.
     exports: list[Value]  # Needed after it. They get new memory at each replay.
     bases: dict[Value, Value]  # For each view that needs no launch, the value that it reshapes.
+    pause: int = 0  # If the graph awaits inputs, the number of nodes that run before they come.
+
+
+@dataclass(eq=False)
+class _Part:
+    """What a replay does on one side of the pause."""
+
+    fresh: list[tuple[Value, int, Any, Any, Any]] = field(default_factory=list)
+    reshapes: list[tuple[int, int, Shape]] = field(default_factory=list)  # Outside the arena.
+    steps: list[tuple[Any, Any, int, Any]] = field(default_factory=list)
 
 
 def _getter(slots: Sequence[int]) -> Callable[[list[Array]], Arrays]:
@@ -44,15 +55,13 @@ class Plan:
         self.stage, self._backend = stage, backend
         self.specs = dict(zip(stage.imports, specs, strict=True))
         self.kernels = self._prepare(graph, graph.constants if freeze else {})
-        self._slots = {value: slot for slot, value in enumerate(self.specs)}
-        self._no_workspace = len(self._slots)
+        self.slots = {value: slot for slot, value in enumerate(self.specs)}
+        self._no_workspace = len(self.slots)
         self._frame_size = self._no_workspace + 1
         self._in_arena: list[tuple[int, TensorSpec, int]] = []  # With the number of a Lifetime.
-        self._fresh: list[tuple[Value, int, Any, Any, Any]] = []
-        self._reshapes: list[tuple[int, int, Shape]] = []  # Of imports and of fresh buffers.
-        self._steps: list[tuple[Any, Any, int, Any]] = []
+        self._before, self._after = _Part(), _Part()
         self._offsets, self.arena_size = plan_offsets(self._lay_out())
-        self._exports = _getter([self._slots[value] for value in stage.exports])
+        self._exports = _getter([self.slots[value] for value in stage.exports])
         self._identity = object()  # An arena holds this, and so does not keep the kernels alive.
 
     def _prepare(self, graph: Graph, frozen: Mapping[Value, Array]) -> list[Prepared]:
@@ -76,7 +85,7 @@ class Plan:
         return kernels
 
     def _lay_out(self) -> list[Lifetime]:
-        slots, bases = self._slots, self.stage.bases
+        slots, bases = self.slots, self.stage.bases
         exported = {bases.get(value, value) for value in self.stage.exports}
         lifetimes: list[Lifetime] = []
         homes: dict[Value, int] = {}  # The lifetime of the arena buffer that holds each value.
@@ -87,13 +96,14 @@ class Plan:
             return len(lifetimes) - 1
 
         for step, (node, prepared) in enumerate(zip(self.stage.nodes, self.kernels, strict=True)):
+            part = self._before if step < self.stage.pause else self._after
             if (view := node.outputs[0]) in bases:
                 (base,), spec = node.inputs, prepared.outputs[0]
                 if base in homes:
                     homes[view] = homes[base]
                     self._in_arena.append((slots[view], spec, homes[base]))
                 else:
-                    self._reshapes.append((slots[view], slots[base], spec.shape))
+                    part.reshapes.append((slots[view], slots[base], spec.shape))
                 continue
             for value in node.inputs:
                 if value in homes:
@@ -104,7 +114,7 @@ class Plan:
                 if value in exported:
                     is_local = prepared.runner.on_device == self._backend.on_device
                     empty = allocation[0] if is_local else self._backend.empty
-                    self._fresh.append((value, slots[value], empty, *allocation[1:]))
+                    part.fresh.append((value, slots[value], empty, *allocation[1:]))
                 else:
                     homes[value] = reserve(slots[value], spec, step)
             workspace = self._no_workspace
@@ -113,7 +123,7 @@ class Plan:
                 reserve(workspace, TensorSpec((prepared.workspace_size,), uint8), step)
             launch = prepared.kernel.launch if prepared.is_direct else prepared.launch
             inputs, outputs = (_getter([slots[value] for value in each]) for each in node[1:])
-            self._steps.append((launch, inputs, workspace, outputs))
+            part.steps.append((launch, inputs, workspace, outputs))
         return lifetimes
 
     def _frame_in(self, block: Array) -> list[Array]:
@@ -130,33 +140,51 @@ class Plan:
             arenas: Where to find an arena and to leave it. If None, the back end's pool lends one.
             into: Buffers to use for some of the exports, where their sizes fit.
         """
+        arena = None
         if not self._in_arena:
-            return self._launch([None] * self._frame_size, imports, into)
-        if arenas is None:
-            block = self._backend.workspace(max(self.arena_size, 1))
-            return self._launch(self._frame_in(block), imports, into)
-        arena = arenas.take(self.arena_size)
+            frame: list[Array] = [None] * self._frame_size
+        elif arenas is None:
+            frame = self._frame_in(self._backend.workspace(max(self.arena_size, 1)))
+        else:
+            frame = self._blank_frame(arena := arenas.take(self.arena_size))
+        frame[: len(imports)] = imports
+        shapes = _launch(self._after, frame, into)
+        if self.kernels[-1].is_data_dependent:
+            trimmed = self.kernels[-1].trim(self._after.steps[-1][3](frame), shapes)
+            for value, array in zip(self.stage.nodes[-1].outputs, trimmed, strict=True):
+                frame[self.slots[value]] = array
+        if arenas and arena:
+            arenas.give(arena)
+        return self._exports(frame)
+
+    def start(self, imports: Arrays, arena: Arena) -> list[Array]:
+        """Launches the kernels before the pause, and returns the frame."""
+        frame = self._blank_frame(arena)
+        frame[: len(imports)] = imports
+        _launch(self._before, frame, {})
+        return frame
+
+    def resume(self, frame: list[Array]) -> None:
+        """Launches the others, once the awaited inputs are in the frame."""
+        _launch(self._after, frame, {})
+
+    def _blank_frame(self, arena: Arena) -> list[Array]:
         blank = arena.frames.get(self._identity)
         if blank is None:
             blank = arena.frames.put(self._identity, self._frame_in(arena.block))
-        exports = self._launch(blank.copy(), imports, into)
-        arenas.give(arena)
-        return exports
+        return blank.copy()
 
-    def _launch(self, frame: list[Array], imports: Arrays, into: Mapping[Value, Array]) -> Arrays:
-        frame[: len(imports)] = imports
-        for value, slot, empty, shape, dtype in self._fresh:
-            if into and value in into and into[value].size == self.specs[value].size:
-                frame[slot] = into[value].reshape(shape)
-            else:
-                frame[slot] = empty(shape, dtype)
-        for slot, base, shape in self._reshapes:
-            frame[slot] = frame[base].reshape(shape)
-        shapes = None
-        for launch, inputs, workspace, outputs in self._steps:
-            shapes = launch(inputs(frame), frame[workspace], outputs(frame))
-        if self.kernels[-1].is_data_dependent:
-            trimmed = self.kernels[-1].trim(self._steps[-1][3](frame), shapes)
-            for value, array in zip(self.stage.nodes[-1].outputs, trimmed, strict=True):
-                frame[self._slots[value]] = array
-        return self._exports(frame)
+
+def _launch(part: _Part, frame: list[Array], into: Mapping[Value, Array]) -> Any:
+    """Returns what the last kernel does."""
+    for value, slot, empty, shape, dtype in part.fresh:
+        if into and value in into and into[value].size == math.prod(shape):
+            frame[slot] = into[value].reshape(shape)
+        else:
+            frame[slot] = empty(shape, dtype)
+    for slot, base, shape in part.reshapes:
+        frame[slot] = frame[base].reshape(shape)
+    shapes = None
+    for launch, inputs, workspace, outputs in part.steps:
+        shapes = launch(inputs(frame), frame[workspace], outputs(frame))
+    return shapes

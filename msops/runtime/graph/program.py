@@ -87,6 +87,7 @@ class Program:
         self.graph, self.backend, self._freeze = graph, backend, freeze
         # A device may still be using an arena. Its own pool knows when, stream by stream.
         self._arenas = None if backend.on_device else arenas
+        self._order_nodes()
         bases = _bases(graph, backend)
         self.stages = _stages(graph, bases)
         self._plans: list[BoundedCache[Any, Plan]] = [BoundedCache(PLANS_KEPT) for _ in self.stages]
@@ -104,6 +105,9 @@ class Program:
         # The results that lie in memory which a replay allocates, each with that memory's value.
         homes = {value: bases.get(value, value) for value in graph.results()}
         self._buffers = {value: base for value, base in homes.items() if base in launched}
+
+    def _order_nodes(self) -> None:
+        """A subclass's chance to move the optimised nodes."""
 
     def plan(self, stage: Stage, specs: Specs) -> Plan:
         return Plan(self.graph, stage, specs, self.backend, freeze=self._freeze)

@@ -120,13 +120,14 @@ class Tracer(Transformation):
         inputs = [wrap(value) for value in graph.inputs]
         pending = iter(inputs)
         args, kwargs = map_leaves(lambda x: next(pending) if is_graph_input(x) else x, arguments)
-        graph.output = self.run(lambda: map_leaves(self._result, fn(*args, **kwargs)))
+        graph.output = self.run(lambda: map_leaves(self.result, fn(*args, **kwargs)))
         if any(x._data is not value for x, value in zip(inputs, graph.inputs, strict=True)):
             raise TraceError("the memory of an argument that it writes to")
         graph.updates = [(weight, self._held[key]) for key, weight in self._assigned.items()]
         return graph
 
-    def _result(self, leaf: Any) -> Any:
+    def result(self, leaf: Any) -> Any:
+        """What stands for a function's result in the graph's output."""
         if isinstance(leaf, Tensor):
             return self._value(present(leaf))
         if leaf is not None and not isinstance(leaf, Number | np.generic | str | DType | Dim):

@@ -11,6 +11,7 @@ from msops.common.dim import broadcast_sizes, is_static, surely_equal
 from msops.common.dtype import FLOATS, accumulator
 from msops.common.spec import OpSpec
 from msops.common.tensor import to_host
+from msops.common.tree import leaves
 from msops.infer.elementwise.chain import (
     FUSED,
     MOST_OPERANDS,
@@ -118,11 +119,12 @@ def fuse_chains(graph: Graph, backend: Backend) -> None:
     readers: dict[Value, set[int]] = defaultdict(set)  # By the place where each will run.
     for value in graph.results():
         readers[value].add(len(graph.nodes))
+    due = set(leaves(graph.output[0])) if graph.awaited else ()  # Their readers may run too late.
     places: dict[int, Node | _Group] = {}
     for place, node in reversed(list(enumerate(graph.nodes))):
         if is_fusible(node, backend):
             first = min(own := readers[node.outputs[0]])
-            group = places.get(first)
+            group = None if node.outputs[0] in due else places.get(first)
             if isinstance(group, _Group) and group.admit(node, is_read_elsewhere=len(own) > 1):
                 place = first
             else:
