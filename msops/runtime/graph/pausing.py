@@ -32,14 +32,19 @@ class PausingProgram(Program):
         (stage,) = self.stages = self.stages or [Stage([], [], set(), [], {})]
         stage.pause, constants = self._pause, graph.constants
         results = [value for value in graph.results() if value not in stage.exports]
-        stage.imports = list(dict.fromkeys([*graph.inputs, *graph.awaited, *stage.imports, *results]))
+        stage.imports = list(
+            dict.fromkeys([*graph.inputs, *graph.awaited, *stage.imports, *results])
+        )
         specs = [
             spec_of(constants[value], with_value=True) if value in stage.valued else value.spec
             for value in stage.imports
         ]
         self.only_plan = self.plan(stage, specs)
         self._rest = [constants.get(value) for value in stage.imports[len(graph.inputs) :]]
-        needed = [*graph.output[1], *(v for node in stage.nodes[stage.pause :] for v in node.inputs)]
+        needed = [
+            *graph.output[1],
+            *(v for node in stage.nodes[stage.pause :] for v in node.inputs),
+        ]
         late = {stage.bases.get(value, value) for value in needed}
         self.read_late = [index for index, value in enumerate(graph.inputs) if value in late]
         self._early = self._picks(graph.output[0], late)

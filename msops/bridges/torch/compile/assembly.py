@@ -24,7 +24,9 @@ def _needed_from_outside(steps: Sequence[Step]) -> list[Fake]:
     for step in steps:
         made.update(x for x, _ in step.draws)
         for call in step.calls:
-            needed.update((x, None) for x in tensors_in((call.arguments, call.writes)) if x not in made)
+            needed.update(
+                (x, None) for x in tensors_in((call.arguments, call.writes)) if x not in made
+            )
             made.update(call.results)
     return list(needed)
 
@@ -124,7 +126,7 @@ def _runner(
     fleeting: Sequence[int],
     written: Sequence[int],
 ) -> Callable[..., Any]:
-    """`fleeting` are the operands that the graph will change, and `written` those that this does."""
+    """`fleeting` are the operands that the graph changes, and `written` those that this does."""
 
     def msops_piece(given: list[torch.Tensor]) -> Sequence[torch.Tensor]:
         operands = [*given, *[draw() for draw in draws]]

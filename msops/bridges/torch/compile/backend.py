@@ -100,7 +100,9 @@ class CompiledGraph:
         return version.run(*args)
 
     def _translate(self, args: Sequence[Any], snapshot: Snapshot | None) -> _Version:
-        frozen = {i: (args[i], snapshot.of(args[i])) for i in self._weights or ()} if snapshot else {}
+        frozen = (
+            {i: (args[i], snapshot.of(args[i])) for i in self._weights or ()} if snapshot else {}
+        )
         args = [frozen[index][1] if index in frozen else x for index, x in enumerate(args)]
         numbers = {self._placeholders[index]: args[index].item() for index in self._numbers}
         try:
@@ -128,7 +130,9 @@ def _report(recording: Recording) -> GraphReport:
 
 def _written(recording: Recording, fakes: Sequence[Any]) -> list[int]:
     memory = {memory_of(x) for step in recording.steps for x in step.writes}
-    places = [i for i, x in enumerate(fakes) if isinstance(x, torch.Tensor) and memory_of(x) in memory]
+    places = [
+        i for i, x in enumerate(fakes) if isinstance(x, torch.Tensor) and memory_of(x) in memory
+    ]
     return [] if _share_memory(fakes, places) else places
 
 

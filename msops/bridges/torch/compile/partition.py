@@ -79,7 +79,9 @@ def _leave_shared_memory(recording: Recording) -> None:
     shared.update(memory_of(x) for x in seen_by_pytorch - set(recording.inputs) if not is_dense(x))
     shared.update(*(_viewed(step) for step in recording.steps if step.reason))
     for step in recording.steps:
-        if not step.reason and not shared.isdisjoint({*_viewed(step), *map(memory_of, step.writes)}):
+        if not step.reason and not shared.isdisjoint(
+            {*_viewed(step), *map(memory_of, step.writes)}
+        ):
             step.reason = "PyTorch needs it to share memory with another tensor"
 
 
@@ -111,7 +113,7 @@ def _dependencies(steps: Sequence[Step]) -> dict[Step, set[Step]]:
 
 
 def partition(recording: Recording) -> list[list[Step]]:
-    """Runs of steps in an order that gives the same results. All in a run have a reason, or none."""
+    """Runs of steps, in an order that keeps the results. All in a run have a reason, or none."""
     _leave_shared_memory(recording)
     steps, earlier = recording.steps, _dependencies(recording.steps)
     turns: dict[Step, int] = {}  # PyTorch has the even ones.

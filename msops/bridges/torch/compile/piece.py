@@ -50,7 +50,11 @@ class Port(NamedTuple):
     @property
     def stored(self) -> TensorSpec:
         shape = self.spec.shape
-        return self.spec._replace(shape=tuple(shape[a] for a in self.order)) if self.order else self.spec
+        return (
+            self.spec._replace(shape=tuple(shape[a] for a in self.order))
+            if self.order
+            else self.spec
+        )
 
     def enter(self, value: Value) -> Tensor:
         return wrap(value).permute(np.argsort(self.order).tolist()) if self.order else wrap(value)
@@ -69,7 +73,9 @@ class Port(NamedTuple):
 
     def tensor(self, array: Array) -> torch.Tensor:
         if self.strides and array.size:
-            array = np.ndarray(self.spec.shape, array.dtype, array.reshape(-1).view(np.uint8), 0, self.strides)
+            array = np.ndarray(
+                self.spec.shape, array.dtype, array.reshape(-1).view(np.uint8), 0, self.strides
+            )
         return from_array(array.reshape(self.spec.shape) if not array.size else array)
 
 
@@ -136,7 +142,9 @@ class Piece:
         def both_passes() -> tuple[Needs, Needs]:
             inputs = [port.enter(x) for port, x in zip(self.inputs, graph.inputs, strict=True)]
             tape = Tape()
-            sources = [tape.track(x) if need else None for x, need in zip(inputs, needs, strict=True)]
+            sources = [
+                tape.track(x) if need else None for x, need in zip(inputs, needs, strict=True)
+            ]
             followed = [wrap(s) if s else x for s, x in zip(sources, inputs, strict=True)]
             outputs = tape.run(lambda: self._function(followed))
             ends = [tape.source_of(y) for y in outputs]

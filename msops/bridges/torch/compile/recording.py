@@ -85,13 +85,15 @@ def _bound(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
 
 
 def _out_of_place(func: Any) -> Any:
-    namespace, name, overload = str(func).split(".")
+    namespace, name, _ = str(func).split(".")
     if namespace != "aten" or not name.endswith("_"):
         return None
     packet = getattr(torch.ops.aten, name[:-1], None)
     wanted = [(p.name, p.type) for p in func._schema.arguments]
     twins = (getattr(packet, each) for each in packet.overloads()) if packet else ()
-    return next((f for f in twins if [(p.name, p.type) for p in f._schema.arguments] == wanted), None)
+    return next(
+        (f for f in twins if [(p.name, p.type) for p in f._schema.arguments] == wanted), None
+    )
 
 
 def _drawer(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:

@@ -28,7 +28,8 @@ class Snapshot:
 
     def of(self, weight: torch.Tensor) -> torch.Tensor:
         if weight not in self._copies:
-            self._copies[weight] = weight.detach().clone()
+            with torch.inference_mode(False):
+                self._copies[weight] = weight.detach().clone()
         copy: torch.Tensor = self._copies[weight]
         return copy
 

@@ -76,7 +76,7 @@ def _divide(x: Any, y: Any, mode: str | None = None) -> Tensor:
 
 def _choosing(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """`maximum` or `minimum`, whose tied operands share the gradient."""
-    return lambda x, y: (function(x, y) if kind(x.dtype) < 2 else _shared_at_ties(function, x, y))
+    return lambda x, y: function(x, y) if kind(x.dtype) < 2 else _shared_at_ties(function, x, y)
 
 
 def _shared_at_ties(function: Callable[..., Tensor], x: Tensor, y: Tensor) -> Tensor:
@@ -246,7 +246,7 @@ _SAME_ARGUMENTS: dict[str, Callable[..., Any]] = {
     "split.Tensor split_with_sizes.default": ops.split,
     "unbind.int": ops.unbind,
     "repeat.default": ops.tile,
-    "repeat_interleave.self_int": lambda x, count, axis, size: ops.repeat_interleave(x, count, axis),
+    "repeat_interleave.self_int": lambda *args: ops.repeat_interleave(*args[:3]),
     "index.Tensor": _index,
     "gather.default": lambda x, axis, index, is_sparse: ops.gather_d(x, axis, index),
     "any.default any.dim": mint.any,

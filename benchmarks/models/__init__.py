@@ -1,0 +1,1 @@
+"""Whole PyTorch models through `torch.compile(backend="msops")`, beside the peers."""
