@@ -21,9 +21,10 @@ PYTEST := $(BIN)/python -m pytest
 	  .venv-demo/bin/pip install --quiet --editable '.[cuda12]' || echo 'Going on without CuPy.'; fi
 	touch $@
 
+# Some of MindSpore's operators, such as reshape, fail beside NumPy 2.
 .venv-mindspore/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-mindspore
-	.venv-mindspore/bin/pip install --quiet --editable '.[mindspore,compiler]' pytest
+	.venv-mindspore/bin/pip install --quiet --editable '.[mindspore,compiler]' pytest 'numpy<2'
 	touch $@
 
 demo: .venv-demo/ready
@@ -56,7 +57,7 @@ test-install: .venv/ready
 	$(PYTEST) -q -n auto -m install tests/test_install.py
 
 test-mindspore: .venv-mindspore/ready
-	.venv-mindspore/bin/python -m pytest -q -m mindspore tests
+	.venv-mindspore/bin/python -m pytest -q -m mindspore tests/mindspore tests/test_docs.py
 
 # Only mindcv's model files are imported, hence --no-deps.
 test-zoo: .venv-mindspore/ready
