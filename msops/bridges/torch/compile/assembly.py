@@ -112,10 +112,11 @@ class Assembly:
                 call.replay(values)
             return [wrap(values[x]._data) for x in outputs]
 
-        ports = (list(map(Port.of, each)) for each in (inputs, outputs))
-        piece = Piece(function, *ports, arenas, is_frozen=bool(self._weights))  # type: ignore[call-arg, arg-type, misc]
+        entries, exits = (list(map(Port.of, each)) for each in (inputs, outputs))
+        piece = Piece(function, entries, exits, arenas, is_frozen=bool(self._weights))
         fleeting = [i for i, x in enumerate(taken) if memory_of(x) in self._written]
-        run = _runner(piece, list(draws.values()), fleeting, [taken.index(x) for x in written])
+        targets = [i for i, x in enumerate(taken) if x in changed]
+        run = _runner(piece, list(draws.values()), fleeting, targets)
         node = self._graph.call_function(run, ([self._holders[x] for x in taken],))
         self._holders.update((x, self._item(node, i)) for i, x in enumerate(kept, len(written)))
 

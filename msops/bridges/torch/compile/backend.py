@@ -13,7 +13,7 @@ from msops.bridges.torch.compile.assembly import Assembly
 from msops.bridges.torch.compile.calls import LABEL, tensors_in
 from msops.bridges.torch.compile.partition import memory_of
 from msops.bridges.torch.compile.progress import announcing
-from msops.bridges.torch.compile.recording import Recording, Untranslatable, record
+from msops.bridges.torch.compile.recording import Recording, Untranslatable, name_of, record
 from msops.bridges.torch.compile.report import GraphReport, Left, note_graph
 from msops.bridges.torch.compile.snapshots import Snapshot, current_snapshot, is_weight
 from msops.common import registry
@@ -34,10 +34,6 @@ class _Version(NamedTuple):
     written: Sequence[int] = ()  # The arguments that it writes, if none shared its memory.
     # By position, each frozen weight with its copy. Holding the weight keeps its id its own.
     frozen: Mapping[int, tuple[torch.Tensor, torch.Tensor]] = {}
-
-
-def _name_of(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", None) or str(node.target)
 
 
 def _has_fixed_shape(placeholder: fx.Node) -> bool:
@@ -118,13 +114,13 @@ class CompiledGraph:
 
     def _untranslated(self, cause: str) -> _Version:
         calls = (node for node in self._module.graph.nodes if node.op.startswith("call_"))
-        left = [Left(_name_of(node), f"the whole graph stays, as {cause}") for node in calls]
+        left = [Left(name_of(node), f"the whole graph stays, as {cause}") for node in calls]
         return _Version(self._module.forward, GraphReport(0, left))
 
 
 def _report(recording: Recording) -> GraphReport:
     steps = [step for step in recording.steps if step.reads or step.results]
-    left = [Left(_name_of(step.node), step.reason) for step in steps if step.reason]
+    left = [Left(name_of(step.node), step.reason) for step in steps if step.reason]
     return GraphReport(len(steps) - len(left), left)
 
 

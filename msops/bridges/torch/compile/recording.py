@@ -9,16 +9,18 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from msops.bridges.torch.compile.calls import Call, Fake, as_constant, tensors_in
+from msops.bridges.torch.compile.decompositions import decompositions
 from msops.bridges.torch.compile.table import DRAWS, RULES, fitted
-from msops.bridges.torch.launch import dtype_of
+from msops.bridges.torch.launch import TORCH_DTYPES
 from msops.common.errors import BackendError, CompileError
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd  # type: ignore[attr-defined]
+_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 _PLACEMENT = ("layout", "device", "pin_memory", "memory_format")  # The result's fake shows these.
 # The functions of these modules do nothing but call ATen. Any other may have its own gradient,
 # or change a mode.
@@ -28,7 +30,15 @@ _TRANSPARENT = frozenset({
     "torch.functional", "torch.nn.functional",
 })  # fmt: skip
 _PLAIN = (torch.Tensor, bool, int, float, str, slice, torch.dtype, torch.device)
-_AUTOGRAD_METHODS = ("backward", "detach_", "register_hook", "requires_grad_", "retain_grad")
+_IDLE = ("prim.device.default", "aten.detach_.default")  # `torch.tensor` calls the second.
+_HIDDEN_EFFECTS = (
+    "backward",
+    "detach_",
+    "register_hook",
+    "requires_grad_",
+    "retain_grad",
+    "setattr",
+)
 
 
 class Untranslatable(Exception):
@@ -63,25 +73,19 @@ class Recording:
     outputs: list[Fake]
 
 
-@functools.cache
-def _decompositions() -> Any:
-    return torch._decomp.core_aten_decompositions()
+def _with_parameters(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    parameters = func._schema.arguments
+    given = {p.name: x for p, x in zip(parameters, args, strict=False)} | kwargs
+    return [(p, given.get(p.name, p.default_value)) for p in parameters]
 
 
-def _bound(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    """Every argument that a rule takes."""
-    given = {p.name: x for p, x in zip(func._schema.arguments, args, strict=False)} | kwargs
-    bound = []
-    for parameter in func._schema.arguments:
-        if parameter.name not in _PLACEMENT:
-            x = given.get(parameter.name, parameter.default_value)
-            if isinstance(x, torch.dtype):
-                x = dtype_of(str(func), torch.empty(0, dtype=x))
-            elif isinstance(x, torch.Tensor) and not isinstance(x, FakeTensor):
-                with torch._subclasses.fake_tensor.unset_fake_temporarily():
-                    x = as_constant(x)
-            bound.append(x)
-    return bound
+def _for_rule(argument: Any) -> Any:
+    if isinstance(argument, torch.dtype):
+        return _DTYPES.get(argument, argument)
+    if isinstance(argument, torch.Tensor) and not isinstance(argument, FakeTensor):
+        with unset_fake_temporarily():
+            return as_constant(argument)
+    return argument
 
 
 def _out_of_place(func: Any) -> Any:
@@ -109,25 +113,28 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, step: Step) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._step = step
+        self._autocasts = torch.is_autocast_enabled("cpu")  # It is off inside a mode.
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         name, step, kwargs = str(func), self._step, kwargs or {}
-        if torch.Tag.inplace_view in func.tags:
-            raise Untranslatable(f"{name} changes the shape of a tensor in place")
-        if name == "prim.device.default":
+        if name in _IDLE:
             return func(*args, **kwargs)
+        if torch.Tag.inplace_view in func.tags or name.startswith("aten.resize_"):
+            raise Untranslatable(f"{name} changes the shape of a tensor in place")
         if name in DRAWS and kwargs.get("generator") is None:
             return self._draw(func, args, kwargs)
         fault = "msops has no such operator"
         if name in RULES:
             result = func(*args, **kwargs)
-            call = Call(RULES[name], _bound(func, args, kwargs), list(tensors_in(result)))
+            given = _with_parameters(func, args, kwargs)
+            arguments = [_for_rule(x) for p, x in given if p.name not in _PLACEMENT]
+            call = Call(RULES[name], arguments, list(tensors_in(result)))
             if not (fault := self._try(call)):
                 return result
         if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
-            with torch.overrides.enable_reentrant_dispatch(), self:  # type: ignore[no-untyped-call]
+            with torch.autocast("cpu", enabled=self._autocasts), self:
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags:
             step.is_barrier = True
@@ -135,13 +142,16 @@ class _Recorder(TorchDispatchMode):
             with self:
                 self._write(args[0], twin(*args, **kwargs))
             return args[0]
-        elif not func._schema.is_mutable and func in _decompositions():
+        elif not func._schema.is_mutable and func in decompositions():
             with self:
-                result = _decompositions()[func](*args, **kwargs)
+                result = decompositions()[func](*args, **kwargs)
             if result is not NotImplemented:
                 return result
         step.reason = step.reason or f"{name}: {fault}"
         step.is_barrier |= "batch_norm" in name  # Its schema hides a write to the statistics.
+        for parameter, x in _with_parameters(func, args, kwargs):
+            if parameter.alias_info and parameter.alias_info.is_write:
+                step.writes += tensors_in(x)
         return func(*args, **kwargs)
 
     def _try(self, call: Call) -> str:
@@ -170,11 +180,25 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+def name_of(node: fx.Node) -> str:
+    return getattr(node.target, "__name__", None) or str(node.target)
+
+
+def _module_of(node: fx.Node) -> str:
+    return "torch" if node.op == "call_method" else getattr(node.target, "__module__", None) or ""
+
+
 def _is_transparent(node: fx.Node) -> bool:
-    if node.op == "call_method":
-        return node.target not in _AUTOGRAD_METHODS
-    is_function = node.op == "call_function" and node.target is not setattr
-    return is_function and getattr(node.target, "__module__", None) in _TRANSPARENT
+    return _module_of(node) in _TRANSPARENT and name_of(node) not in _HIDDEN_EFFECTS
+
+
+def _transforms(module: fx.GraphModule) -> bool:
+    """Whether its tensors carry a batch axis or a tangent, which msops would drop."""
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return True
+    return any(
+        "functorch" in _module_of(n) or "dual_level" in name_of(n) for n in module.graph.nodes
+    )
 
 
 def _is_plain(value: Any) -> bool:
@@ -204,7 +228,7 @@ class _Interpreter(fx.Interpreter):
         versions = [x._version for x in step.reads]
         value = self._run_step(step)
         step.results = list(tensors_in(value))
-        step.writes = [x for x, old in zip(step.reads, versions, strict=True) if x._version != old]
+        step.writes += [x for x, old in zip(step.reads, versions, strict=True) if x._version != old]
         step.writes += [x for call in step.calls for x in call.writes]
         self._known.update(x for x, _ in step.draws)
         self._known.update(x for call in step.calls for x in call.results)
@@ -213,7 +237,7 @@ class _Interpreter(fx.Interpreter):
         self._known.update(step.results)
         if step.reason or step.calls or step.draws:
             self.steps.append(step)
-        self._check(node, step.results)
+        self._check_dtypes(node, step.results)
         return value
 
     def _as_input(self, value: Any) -> Any:
@@ -232,9 +256,7 @@ class _Interpreter(fx.Interpreter):
             step.reason, step.is_barrier = "it is no plain operator", True
             return super().run_node(step.node)
 
-    def _check(self, node: fx.Node, results: Sequence[Fake]) -> None:
-        if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
-            raise Untranslatable("it uses torch.func or forward-mode derivatives")
+    def _check_dtypes(self, node: fx.Node, results: Sequence[Fake]) -> None:
         seen = tensors_in(node.meta.get("example_value"))
         if any(x.dtype is not y.dtype for x, y in zip(results, seen, strict=False)):
             raise Untranslatable(f"msops could not follow the dtype of {node.name}")
@@ -242,6 +264,8 @@ class _Interpreter(fx.Interpreter):
 
 def record(module: fx.GraphModule, args: Sequence[Any], numbers: dict[fx.Node, Any]) -> Recording:
     """`numbers` has the values of the inputs that Dynamo made out of Python's numbers."""
+    if _transforms(module):
+        raise Untranslatable("it uses torch.func or forward-mode derivatives")
     interpreter = _Interpreter(module, numbers)
     # Leaving the block also restores the modes that the graph may have switched.
     with torch.inference_mode(False):

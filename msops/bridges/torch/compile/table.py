@@ -127,12 +127,29 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Any, dropout: float, *rest
     return F.scaled_dot_product_attention(q, k, v, mask, 0.0, *rest)
 
 
+def _safe_softmax(out: TensorSpec, x: Tensor, axis: int, dtype: Any) -> Tensor:
+    is_blind = ops.amax(x, axis, True) == -math.inf
+    return ops.where(is_blind, 0.0, ops.softmax(ops.where(is_blind, 0.0, _as(out, x)), axis))
+
+
+def _unfold(out: TensorSpec, x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    axis %= x.ndim
+    places = ops.arange(out.shape[axis]).unsqueeze(1) * step + ops.arange(size)
+    return ops.movedim(ops.gather(x, places, axis), axis + 1, -1)
+
+
 def _along(x: Tensor, axis: int, key: Any) -> Tensor:
     return x[(*[slice(None)] * (axis % x.ndim), key)]
 
 
 def _index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     return x[tuple(slice(None) if index is None else index for index in indices)]
+
+
+def _embedding(table: Tensor, indices: Tensor, padding: int, *gradient_options: bool) -> Tensor:
+    if padding >= 0 or any(gradient_options):
+        raise NotImplementedError("msops lacks these options of its gradient")
+    return ops.gather(table, indices, 0)
 
 
 def _concat(out: TensorSpec, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -248,9 +265,10 @@ _SAME_ARGUMENTS: dict[str, Callable[..., Any]] = {
     "repeat.default": ops.tile,
     "repeat_interleave.self_int": lambda *args: ops.repeat_interleave(*args[:3]),
     "index.Tensor": _index,
+    "embedding.default": _embedding,
     "gather.default": lambda x, axis, index, is_sparse: ops.gather_d(x, axis, index),
-    "any.default any.dim": mint.any,
-    "all.default all.dim": mint.all,
+    "any.default any.dim any.dims": mint.any,
+    "all.default all.dim all.dims": mint.all,
     "max.default": ops.amax,
     "min.default": ops.amin,
     "linalg_vector_norm.default": lambda x, order, axes, keep, dtype: mint.norm(
@@ -300,6 +318,8 @@ _OTHERS: dict[str, Rule] = {
     "log_softmax.int": lambda out, x, axis, dtype: ops.log_softmax(_as(out, x), axis),
     "_softmax.default": lambda out, x, axis, widens: ops.softmax(_as(out, x), axis),
     "_log_softmax.default": lambda out, x, axis, widens: ops.log_softmax(_as(out, x), axis),
+    "_safe_softmax.default": _safe_softmax,
+    "unfold.default": _unfold,
     "sum.dim_IntList": _reduction(ops.sum),
     "mean.dim": _reduction(ops.mean),
     "amax.default": _reduction(ops.amax),
