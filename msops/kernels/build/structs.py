@@ -123,6 +123,8 @@ def is_struct(value: object, listed: Sequence[type] = ()) -> bool:
 
 def _declare(name: str, hint: Any) -> _Declared:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is NDArray:  # From NumPy 2.5 it is an alias that keeps its own name.
+        origin = np.ndarray
     if origin in (typing.Union, types.UnionType):
         options = {_declare(name, each) for each in arguments if each is not types.NoneType}
         if options == {_Declared(name, "pointer")}:
