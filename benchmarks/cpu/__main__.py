@@ -12,16 +12,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import os
-import platform
-import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from benchmarks.cpu import measure, report
+from benchmarks.cpu import measure, pages, report
 from benchmarks.cpu.cases import (
     FUNCTIONS,
     LAYOUTS,
@@ -33,11 +29,10 @@ from benchmarks.cpu.cases import (
     load_layers,
 )
 from benchmarks.cpu.measure import CHECKS, Check, Row
+from benchmarks.cpu.pages import machine
 from benchmarks.cpu.race import BenchmarkError, Track
 from msops.kernels.cpu.cores import thread_count
 
-DOCS = Path(__file__).parents[2] / "docs"
-START, END = "<!-- cpu results -->\n", "<!-- end of cpu results -->"
 PARTS = ("main", "models", "other", "functions", "families", *CHECKS)
 
 
@@ -104,24 +99,13 @@ def chosen_models(args: argparse.Namespace) -> Iterator[Callable[[Track], Row]]:
         yield measure.time_lenet
 
 
-def machine(threads: int) -> str:
-    name = platform.processor() or platform.machine()
-    with contextlib.suppress(OSError):
-        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
-            name = found[1]
-    return f"{threads} thread{'s' * (threads > 1)} of {name}"
-
-
 def write_docs(results: str, rows: list[Row], threads: int) -> None:
     from benchmarks.cpu import chart
 
-    page = DOCS / "performance.md"
-    before, _, rest = page.read_text("utf-8").partition(START)
-    text = f"{before}{START}{results}{END}{rest.partition(END)[2]}"
-    for path, content in (page, text), (DOCS / "cpu-speed.svg", chart.draw(rows, machine(threads))):
-        draft = path.with_suffix(".draft")
-        draft.write_text(content, "utf-8")
-        os.replace(draft, path)
+    groups = [(t.title, [r.ratio for r in own]) for t in report.TARGETS if (own := t.rows(rows))]
+    title = "Speed over the faster of PyTorch and ONNX Runtime"
+    pages.write(pages.DOCS / "cpu-speed.svg", chart.draw(groups, title, "cases", machine(threads)))
+    pages.fill(pages.DOCS / "performance.md", "cpu results", results)
 
 
 def run(args: argparse.Namespace, track: Track) -> None:

@@ -26,7 +26,7 @@ class BenchmarkError(Exception):
 
 
 class Entrant(NamedTuple):
-    """The job that `benchmarks.cpu.<module>.<function>(*arguments)` makes."""
+    """The job that `<module>.<function>(*arguments)` makes, in the Track's package."""
 
     module: str
     function: str
@@ -61,7 +61,7 @@ class _Server:
     """What a library's process does for the benchmark."""
 
     def start(self, module: str) -> None:
-        self.module = importlib.import_module(f"benchmarks.cpu.{module}")
+        self.module = importlib.import_module(module)
         self.jobs: dict[int, Job] = {}
 
     def version(self) -> Any:
@@ -104,7 +104,10 @@ def disagreement(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -
 class Track:
     """The processes, which start when first needed."""
 
-    def __init__(self, threads: int, rounds: int, budget: float) -> None:
+    def __init__(
+        self, threads: int, rounds: int, budget: float, package: str = "benchmarks.cpu"
+    ) -> None:
+        self._package = package
         self.threads, self.rounds, self.budget = threads, rounds, budget
         self._workers: dict[str, tuple[Any, Connection]] = {}
         os.environ["MSOPS_NUM_THREADS"] = str(threads)  # The peers' modules read it too.
@@ -116,7 +119,9 @@ class Track:
         missing = [module for module in modules if module not in self._workers]
         for module in missing:
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(module, theirs), daemon=True)
+            process = context.Process(
+                target=_serve, args=(f"{self._package}.{module}", theirs), daemon=True
+            )
             process.start()
             theirs.close()
             self._workers[module] = process, ours
@@ -137,7 +142,9 @@ class Track:
             raise BenchmarkError(f"{module} failed:\n{reply}")
         return reply
 
-    def race(self, name: str, *entrants: Entrant, checked: int = 0) -> list[float]:
+    def race(
+        self, name: str, *entrants: Entrant, checked: int = 0, tolerance: float = TOLERANCE
+    ) -> list[float]:
         """Each one's best median over the rounds, in seconds.
 
         The first `checked` of them must give the same results before any is timed.
@@ -146,7 +153,7 @@ class Track:
         results = [self.ask(e.module, "load", slot, e, slot < checked) for slot, e in slots]
         for slot, entrant in slots[1:checked]:
             error = disagreement(results[0], results[slot])
-            if not error <= TOLERANCE:
+            if not error <= tolerance:
                 raise BenchmarkError(f"On {name}, msops is {error:.1e} from {entrant.module}.")
         rounds = [
             [self.ask(entrant.module, "time", slot, self.budget) for slot, entrant in slots]

@@ -54,7 +54,7 @@ def _header(titles: Sequence[str], widths: Sequence[int]) -> str:
     return f"{_line(titles, widths)}\n{_line(rules, widths)}"
 
 
-def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     widths = [-max(map(len, column)) for column in zip(titles, *rows, strict=True)]
     return "\n".join([_header(titles, widths), *(_line(row, widths) for row in rows)])
 
@@ -89,12 +89,12 @@ def verdicts(rows: Sequence[Row], *, hold_means: bool = True) -> str:
         of_worst = target.worst and f"{target.worst:g}, {_verdict(worst.ratio >= target.worst)}"
         where = f"{worst.ratio:.2f} ({worst.name}, {worst.layout})"
         lines.append((target.title, f"{mean:.2f}", of_mean, where, of_worst or ""))
-    return _table(("Work", "Mean ratio", "Target", "Worst ratio", "Target"), lines)
+    return table(("Work", "Mean ratio", "Target", "Worst ratio", "Target"), lines)
 
 
 def checks_table(checks: Sequence[Check]) -> str:
     lines = [(c.name, c.measured, f"{c.target}, {_verdict(c.met)}") for c in checks]
-    return _table(("Check", "Measured", "Target"), lines)
+    return table(("Check", "Measured", "Target"), lines)
 
 
 def _ratios(rows: Sequence[Row]) -> str:
@@ -104,7 +104,7 @@ def _ratios(rows: Sequence[Row]) -> str:
             worst = min(own, key=lambda row: row.ratio)
             where = f"{worst.ratio:.2f} ({worst.name}, {worst.layout})"
             lines.append((target.title, f"{mean_ratio(own):.2f}", where))
-    return _table(("Work", "Mean ratio", "Worst ratio"), lines)
+    return table(("Work", "Mean ratio", "Worst ratio"), lines)
 
 
 def markdown(setting: str, main: Sequence[Row], other: Sequence[Row], checks: list[Check]) -> str:
@@ -113,7 +113,7 @@ def markdown(setting: str, main: Sequence[Row], other: Sequence[Row], checks: li
 
     sections = (
         "## Results", "![Speed beside PyTorch and ONNX Runtime](cpu-speed.svg)",
-        setting, _ratios(main), _table(("Check", "Measured"), [check[:2] for check in checks]),
+        setting, _ratios(main), table(("Check", "Measured"), [check[:2] for check in checks]),
         "### Every case", times(main),
         "### Layers outside the main list", _ratios(other), times(other),
     )  # fmt: skip

@@ -20,6 +20,13 @@ def version() -> str:
     return f"ONNX Runtime {onnxruntime.__version__}"
 
 
+def session_of(model: bytes | str) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ["MSOPS_NUM_THREADS"])
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 class _Graph:
     """Builds a model from the input "x". Weights are constants, which it packs ahead of time."""
 
@@ -43,13 +50,7 @@ class _Graph:
         result = helper.make_tensor_value_info(self.nodes[-1].output[0], TensorProto.FLOAT, None)
         graph = helper.make_graph(self.nodes, "case", [given], [result], self.constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = int(os.environ["MSOPS_NUM_THREADS"])
-        options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
-        run = partial(session.run, None, {"x": x})
+        run = partial(session_of(model.SerializeToString()).run, None, {"x": x})
         return Job(run, run)
 
 

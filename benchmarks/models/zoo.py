@@ -2,38 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import sys
-from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import nn
 
-MODELS: dict[str, dict[str, Any]] = {
-    entry["name"]: entry
-    for entry in json.loads((Path(__file__).parents[1] / "models.json").read_text("utf-8"))
-}
-_TORCHVISION = (
-    "", ".datasets", ".models", ".models.feature_extraction", ".ops", ".ops.misc", ".transforms",
-    ".transforms.functional",
-)  # fmt: skip
+from benchmarks.models.works import MODELS
+from examples.data import import_timm
 
 
-def import_timm() -> Any:
-    """timm imports torchvision, which does not load beside PyTorch's CPU build. No model uses it."""
-    for name in _TORCHVISION:
-        stand_in = mock.MagicMock(__spec__=None, __path__=[], __file__=None)
-        stand_in.FrozenBatchNorm2d = type("FrozenBatchNorm2d", (nn.Module,), {})
-        sys.modules.setdefault(f"torchvision{name}", stand_in)
-    try:
-        import timm
-    finally:
-        for name in _TORCHVISION:
-            if isinstance(sys.modules[f"torchvision{name}"], mock.MagicMock):
-                del sys.modules[f"torchvision{name}"]
-    return timm
+def entry_named(name: str) -> dict[str, Any]:
+    """A model from the list, or else timm's of this name at its own image size."""
+    if name in MODELS:
+        return MODELS[name]
+    size = import_timm().get_pretrained_cfg(name).input_size
+    return {"name": name, "from": "timm", "x": list(size)}
 
 
 def build(entry: dict[str, Any]) -> nn.Module:

@@ -20,7 +20,7 @@ README = DOCS.parent / "README.md"
 # A page that is not named here joins the last section.
 SECTIONS = {
     "Using msops": ["install", "guide", "operators", "execution", "mindspore", "performance"],
-    "In other frameworks": ["torch", "mindspore-bridge"],
+    "In other frameworks": ["torch-compile", "torch", "mindspore-bridge"],
     "Writing an operator": ["tutorial", "plugins"],
     "Back ends": ["cpu", "cpu-pooling", "cpu-convolution", "cuda", "cuda-kernels"],
     "The project": ["architecture", "development"],

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from benchmarks.models import zoo
+from benchmarks.models.works import MODELS
 from tests.bridges.compile.networks import assert_all_ours, inference_error, training_errors
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore")]
@@ -71,9 +72,9 @@ def check(entry, capsys):
     return frozen, training
 
 
-@pytest.mark.parametrize("name", zoo.MODELS)
+@pytest.mark.parametrize("name", MODELS)
 def test_each_graph_of_the_benchmarks_models_is_all_ours(name, capsys):
-    for report in check(zoo.MODELS[name], capsys):
+    for report in check(MODELS[name], capsys):
         assert_all_ours(report)
 
 

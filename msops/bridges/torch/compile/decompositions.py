@@ -11,7 +11,7 @@ from torch.nn import functional
 
 
 def _heads(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, count: int) -> torch.Tensor:
-    return functional.linear(x, weight, bias).unflatten(-1, (count, -1)).transpose(1, 2)
+    return torch.unflatten(functional.linear(x, weight, bias), -1, (count, -1)).transpose(1, 2)
 
 
 def _attention(

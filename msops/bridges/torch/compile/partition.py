@@ -25,7 +25,7 @@ def memory_of(x: Fake) -> Any:
 def memory_order(x: Fake) -> tuple[int, ...]:
     """The axes from the slowest to the fastest. One of size 1 stays where it is."""
     long = [axis for axis in range(x.ndim) if x.shape[axis] > 1]
-    moved = iter(sorted(long, key=lambda axis: -x.stride(axis)))
+    moved = iter(sorted(long, key=lambda axis: -x.stride()[axis]))
     return tuple(next(moved) if axis in long else axis for axis in range(x.ndim))
 
 

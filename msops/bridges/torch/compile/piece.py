@@ -154,7 +154,7 @@ class Piece:
                     graph.awaited.append(Value(graph, port.stored))
                     seeds.append((end, port.enter(graph.awaited[-1])))
             tape.backward(seeds)
-            gradients = [source and tape.gradient_if_any(source) for source in sources]
+            gradients = [tape.gradient_if_any(each) if each else None for each in sources]
             graph.output = results, leaving(self.inputs, gradients)
             tape.release()
             return tuple(map(bool, ends)), tuple(each is not None for each in gradients)

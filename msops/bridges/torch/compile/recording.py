@@ -19,7 +19,7 @@ from msops.bridges.torch.compile.table import DRAWS, RULES, fitted
 from msops.bridges.torch.launch import TORCH_DTYPES
 from msops.common.errors import BackendError, CompileError
 
-_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd  # type: ignore[attr-defined]
+_COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 _PLACEMENT = ("layout", "device", "pin_memory", "memory_format")  # The result's fake shows these.
 # The functions of these modules do nothing but call ATen. Any other may have its own gradient,

@@ -23,7 +23,7 @@ class Snapshot:
     """That of one result of `torch.compile`, with all that was made from it."""
 
     def __init__(self) -> None:
-        self._copies = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._copies = WeakIdKeyDictionary()
         self.versions: dict[object, BoundedCache[Any, Any]] = {}  # By graph.
 
     def of(self, weight: torch.Tensor) -> torch.Tensor:

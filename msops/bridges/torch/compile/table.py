@@ -308,7 +308,7 @@ _OTHERS: dict[str, Rule] = {
     "arange.default": lambda out, *ignored: _range(out, 0, 1),
     "arange.start": lambda out, start, *ignored: _range(out, start, 1),
     "arange.start_step": lambda out, start, end, step, dtype: _range(out, start, step),
-    "eye.default eye.m": lambda out, *ignored: ops.eye(*out.shape, out.dtype),
+    "eye.default eye.m": lambda out, *ignored: ops.eye(out.shape[0], out.shape[1], out.dtype),
     "cat.default": _concat,
     "where.self": lambda out, condition, x, y: ops.where(condition, _as(out, x), _as(out, y)),
     "masked_fill.Scalar masked_fill.Tensor": lambda out, x, mask, value: ops.where(
