@@ -112,7 +112,7 @@ def markdown(setting: str, main: Sequence[Row], other: Sequence[Row], checks: li
         return "\n".join([rows_header(), *map(row_line, rows)])
 
     sections = (
-        "## Results", "![Speed beside PyTorch and ONNX Runtime](cpu-speed.svg)",
+        "### Results", "![Speed beside PyTorch and ONNX Runtime](cpu-speed.svg)",
         setting, _ratios(main), table(("Check", "Measured"), [check[:2] for check in checks]),
         "### Every case", times(main),
         "### Layers outside the main list", _ratios(other), times(other),

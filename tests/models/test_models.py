@@ -5,6 +5,7 @@ import torch
 
 from benchmarks.models import zoo
 from benchmarks.models.works import MODELS
+from examples import torch_compile
 from tests.bridges.compile.networks import assert_all_ours, inference_error, training_errors
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore")]
@@ -81,3 +82,10 @@ def test_each_graph_of_the_benchmarks_models_is_all_ours(name, capsys):
 @pytest.mark.parametrize("entry", OTHERS, ids=lambda entry: entry["name"])
 def test_other_architectures(entry, capsys):
     check(entry, capsys)
+
+
+def test_the_example_recognises_its_photograph(capsys):
+    torch_compile.main([])
+    _, likeliest, *_, theirs, ours = capsys.readouterr().out.splitlines()
+    assert likeliest.endswith("military uniform")
+    assert theirs.startswith("PyTorch: ") and ours.startswith("msops: ")

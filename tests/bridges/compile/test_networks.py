@@ -36,7 +36,7 @@ def test_frozen_inference(network):
 def test_training(network, backend):
     with ms.use_backend(backend):
         errors, report = training_errors(network(), torch.randn(3, *NETWORKS[network]))
-    assert max(errors) < 1e-8
+    assert max(errors) < 1e-12
     assert not report.left
     if backend == "cpu":
         assert_all_ours(report)

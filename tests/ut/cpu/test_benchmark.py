@@ -81,7 +81,7 @@ def test_results_that_differ_are_never_timed(restored_environment):
 
 def test_writing_the_docs_replaces_only_the_results(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr(command, "DOCS", tmp_path)
+    monkeypatch.setattr(command.pages, "DOCS", tmp_path)
     page = tmp_path / "performance.md"
     page.write_text(f"before\n{command.START}stale\n{command.END}\nafter\n")
     results = report.markdown("setting", ROWS, ROWS, [Check("size", "4", "3", False)])

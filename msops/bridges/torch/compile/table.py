@@ -13,7 +13,7 @@ from typing import Any
 
 from msops import ops
 from msops.bridges.torch.program import parse
-from msops.common.dtype import accumulator, bool_, int64
+from msops.common.dtype import accumulator, bool_, float64, int64
 from msops.common.spec import TensorSpec
 from msops.common.tensor import Tensor
 from msops.infer.elementwise.promotion import kind
@@ -88,6 +88,13 @@ def _elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Any:
     if input_scale != 1:
         return ops.where(x > 0, x, ops.elu(x * input_scale, float(alpha))) * scale
     return _scaled(ops.elu(x, float(alpha)), scale)
+
+
+def _hardsigmoid(x: Tensor) -> Any:
+    y = ops.hardsigmoid(x)
+    if x.dtype is not float64:
+        return y
+    return y + (y - ops.stop_gradient(y)) * 2**-25  # PyTorch's slope is 1/6 rounded to float32.
 
 
 def _add_to_product(bias: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Any:
@@ -187,7 +194,7 @@ def _extreme_along(find: Callable[..., Tensor]) -> Rule:
 def _range(out: TensorSpec, start: Any, step: Any) -> Tensor:
     wide = ops.arange(math.prod(out.shape), dtype=int64)
     if not (isinstance(start, int) and isinstance(step, int)):
-        wide = wide.astype("float64")
+        wide = wide.to(float64)
     return _as(out, wide * step + start)
 
 
@@ -200,7 +207,7 @@ def _wrapped_operator(key: str, operands: Sequence[Tensor]) -> Any:
 
 
 _UNARY = (
-    "abs", "ceil", "cos", "erf", "erfc", "exp", "expm1", "floor", "hardsigmoid", "hardswish", "log",
+    "abs", "ceil", "cos", "erf", "erfc", "exp", "expm1", "floor", "hardswish", "log",
     "log1p", "mish", "neg", "reciprocal", "relu", "relu6", "round", "rsqrt", "sigmoid", "sign",
     "silu", "sin", "sqrt", "square", "tanh", "trunc",
 )  # fmt: skip
@@ -220,6 +227,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "clamp.default clamp_min.default": ops.clamp,
     "clamp_max.default": lambda x, greatest: ops.clamp(x, None, greatest),
     "gelu.default": ops.gelu,
+    "hardsigmoid.default": _hardsigmoid,
     "elu.default": _elu,
     "celu.default": ops.celu,
     "hardtanh.default": ops.hardtanh,
