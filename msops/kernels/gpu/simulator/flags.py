@@ -27,20 +27,24 @@ _LINK_FLAGS = ("-shared", "-nostdlib", "-Wl,--gc-sections")
 _WRAP_FLAG = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
 
 RUNTIME_FLAGS = (*COMMON_FLAGS, "-O2", "-shared", "-U_FORTIFY_SOURCE", "-Wno-frame-address")
-OVERFLOW_FLAGS = (
-    "-fsanitize=signed-integer-overflow",
-    "-fsanitize-recover=signed-integer-overflow",
-)
+# GCC does not report the load of a struct, such as a half, that goes straight into a call.
+_GCC_INLINING = ("-finline-functions", "-finline-limit=2000")
 
 
 def kernel_flags(toolchain: Toolchain) -> tuple[str, ...]:
     return _KERNEL_FLAGS + (_CLANG_FLAGS if "__clang__" in toolchain.macros else _GCC_FLAGS)
 
 
+def thorough_flags(toolchain: Toolchain) -> tuple[str, ...]:
+    """For the checks that are worth a slower compile in a kernel under development."""
+    overflow = ("-fsanitize=signed-integer-overflow", "-fsanitize-recover=signed-integer-overflow")
+    return overflow + (() if "__clang__" in toolchain.macros else _GCC_INLINING)
+
+
 def tracing_flags(toolchain: Toolchain) -> tuple[str, ...]:
     """Report each branch, and keep the source's shape: no copied paths, no structs taken apart."""
     clang = ("-fsanitize-coverage=no-prune",)
-    gcc = ("-fno-thread-jumps", "-fno-tree-sra", "-fno-tree-fre", "-fno-tree-sink")
+    gcc = ("-fno-thread-jumps", "-fno-tree-sra", "-fno-tree-fre", "-fno-tree-sink", *_GCC_INLINING)
     shape = clang if "__clang__" in toolchain.macros else gcc
     return "-fsanitize-coverage=trace-pc,trace-cmp", "-fno-sanitize=alignment,bounds", *shape
 

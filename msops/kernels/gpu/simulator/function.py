@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from msops.common.errors import CompileError, user_frame
+from msops.common.validator import Validator
 from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.errors import KernelFault, KernelWarning
 from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, Device, Dim3
@@ -49,7 +50,7 @@ class SimulatedFunction:
         watcher, schedule = watch.current.get(), schedules.current.get()
         geometry = (grid, block, shared)
         job = Job(self._program, self.signature, geometry, arguments, watcher)
-        options = Options(schedule.number if schedule else 0, _timeout_ms())
+        options = Options(schedule.number if schedule else 0, _timeout_ms(), _tolerates_races())
         with job.run(options) as outcome:
             reply = outcome.reply
             fault = harmful_read(job, options, outcome) or reply.fault
@@ -111,6 +112,13 @@ def _timeout_ms() -> int:
         "For 'msops', the 'MSOPS_SIMULATOR_TIMEOUT' must be a positive number of seconds, but got "
         f"{given!r}."
     )
+
+
+def _tolerates_races() -> bool:
+    given = os.environ.get("MSOPS_SIMULATOR_RACES") or "fail"
+    if given not in ("fail", "warn"):
+        Validator("msops").fail("MSOPS_SIMULATOR_RACES", "'fail' or 'warn'", repr(given))
+    return given == "warn"
 
 
 _functions: dict[tuple[str, str, Setup], SimulatedFunction] = {}

@@ -38,6 +38,7 @@ class Options(NamedTuple):
 
     Attributes:
         timeout_ms: The processor time after which one block counts as an endless loop.
+        tolerates_races: Whether a race is only a warning.
         traced_events: Blocks are traced until there are this many events.
         garbage: What an unwritten word reads as.
         garbage_key: The one finding whose reads get that, if not all do.
@@ -46,6 +47,7 @@ class Options(NamedTuple):
 
     schedule: int
     timeout_ms: int
+    tolerates_races: bool = False
     traced_events: int = 0
     garbage: int = POISON
     garbage_key: int = 0

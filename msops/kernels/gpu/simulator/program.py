@@ -12,7 +12,7 @@ from msops.kernels.cpu.toolchain import get_toolchain
 from msops.kernels.gpu.elf import THREAD_LOCAL, Elf
 from msops.kernels.gpu.errors import KernelFault
 from msops.kernels.gpu.simulator.build import build_kernel
-from msops.kernels.gpu.simulator.flags import OVERFLOW_FLAGS, tracing_flags
+from msops.kernels.gpu.simulator.flags import thorough_flags, tracing_flags
 from msops.kernels.gpu.simulator.lines import authors_line, lines_of
 from msops.kernels.gpu.simulator.locals import track_locals
 from msops.kernels.gpu.simulator.variables import variables_of
@@ -78,11 +78,12 @@ def is_built_in(path: Path) -> bool:
 
 
 def _build_with_every_check(path: Path, expression: str, setup: Setup) -> Path:
+    flags = thorough_flags(get_toolchain())
     try:
-        return build_kernel(path, expression, setup, OVERFLOW_FLAGS, track_locals)
+        return build_kernel(path, expression, setup, flags, track_locals)
     except CompileError:
         pass  # If the source is at fault, the next error quotes it as it was written.
-    library = build_kernel(path, expression, setup, OVERFLOW_FLAGS)
+    library = build_kernel(path, expression, setup, flags)
     warn(
         f"The simulator cannot follow the local variables of {path}, so it does not check that "
         "they are written before they are read. A goto past a declaration is one cause."

@@ -38,8 +38,9 @@ def harmful_read(job: Job, options: Options, outcome: Outcome) -> Finding | None
 
 
 def _same(first: Outcome, second: Outcome) -> bool:
-    if first.reply.fault or second.reply.fault:
-        return first.reply.fault == second.reply.fault
+    one, other = first.reply.fault, second.reply.fault
+    if one or other:
+        return bool(one and other and (one.block, one.thread) == (other.block, other.thread))
     return (
         first.reply.written == second.reply.written
         and first.reply.printed == second.reply.printed

@@ -106,7 +106,7 @@ class Worker:
         self.alive = True
         with contextlib.ExitStack() as theirs:
             try:
-                memory = os.memfd_create("msops-simulator")
+                memory = _anonymous_file()
                 theirs.callback(os.close, memory)
                 os.ftruncate(memory, _MAPPED_BYTES)  # Only the pages touched cost memory.
                 self._memory = mmap.mmap(memory, _MAPPED_BYTES)
@@ -185,6 +185,15 @@ class Worker:
                 raise EOFError
             data += part
         return data
+
+
+def _anonymous_file() -> int:
+    """As `os.memfd_create`, which a Python that was built for an old C library lacks."""
+    close_on_exec = 1
+    file: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"msops-simulator", close_on_exec)
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return file
 
 
 def _number(value: int) -> bytes:

@@ -155,6 +155,14 @@ struct Operation {
   }
 };
 
+// Whether nothing has to be noted about reading these bytes.
+HOT bool is_quiet_read(uintptr_t address, size_t size) {
+  const uintptr_t slot = (address - arena) >> kSlotBits;
+  if (slot >= kSlots) return false;
+  const Buffer& buffer = buffers[slot];
+  return !(buffer.writable | buffer.fresh | tracing) && buffer.span.holds(address, size);
+}
+
 void start_shared_memory() {
   for (Region& variable : shared) {
     poison(variable.span);

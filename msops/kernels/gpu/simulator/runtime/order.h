@@ -90,13 +90,23 @@ void learn(unsigned number, const Knowledge& news) {
   known_to_some.learn(news);
 }
 
-COLD bool was_released(const Access& access) {
+// Whether this thread and another have both passed a warp operation since `time`.
+HOT bool have_met(unsigned other, Time time, Time WarpTimes::* last) {
+  return other / kWarpSize == thread / kWarpSize && time < warp_times[thread].*last &&
+         time < warp_times[other].*last;
+}
+
+__attribute__((noinline)) bool was_released(Access access) {
   const Time acquired = larger(known[thread].acquired, known_to_all.acquired);
+  const Time horizon = larger(acquired, warp_times[thread].met);
   const Fence* fence = fences.first_where([&](const Fence& f) { return f.time > access.time(); });
-  for (; fence < fences.end() && fence->time <= acquired; ++fence) {
+  for (; fence < fences.end() && fence->time <= horizon; ++fence) {
     if (fence->block_started > access.time()) break;
-    const bool reaches_here = !fence->in_block || fence->block_started == block_started;
-    if (reaches_here && fence->covers(access)) return true;
+    const bool is_known =
+        fence->block_started == block_started
+            ? fence->time <= acquired || have_met(fence->thread, fence->time, &WarpTimes::met)
+            : fence->time <= acquired && !fence->in_block;
+    if (is_known && fence->covers(access)) return true;
   }
   return false;
 }
@@ -104,17 +114,15 @@ COLD bool was_released(const Access& access) {
 // What earlier blocks did to shared memory, they did to their own.
 HOT bool is_over(const Access& access, bool in_shared) {
   const Time time = access.time();
-  if (time < (in_shared ? block_synced : launch_started)) return true;
+  if (__builtin_expect(time < (in_shared ? block_synced : launch_started), true)) return true;
   if (time >= block_started) {
     if (time < block_synced) return true;
     if (access.thread() == thread) return time != kNever;
-    if (access.warp() == thread / kWarpSize) {
-      // A shuffle or a vote orders no store, but the loads before it have been issued.
-      const auto last = access.kind() == kRead ? &WarpTimes::met : &WarpTimes::synced;
-      if (time < warp_times[thread].*last && time < warp_times[access.thread()].*last) return true;
-    }
+    // A shuffle or a vote orders no store, but the loads before it have been issued.
+    const auto last = access.kind() == kRead ? &WarpTimes::met : &WarpTimes::synced;
+    if (have_met(access.thread(), time, last)) return true;
   }
-  return known_to_some.acquired && was_released(access);
+  return fences.size() && was_released(access);
 }
 
 Dim3 block_of(const Access& access) {

@@ -110,7 +110,18 @@ struct Conflict {
   }
 };
 
-[[noreturn]] COLD void fail_race(const Conflict& conflict) { fail_with(conflict.race(here())); }
+bool tolerates_races;  // Then each is a warning, and the launch goes on.
+
+COLD void report_race(Finding race) {
+  if (!tolerates_races) fail_with(race);
+  race.severity = kWarning;
+  if (is_news(kWarning, race.place.calls)) findings.add(race);
+}
+
+COLD void report_race(const Conflict& conflict) {
+  const Place place = here();
+  if (!tolerates_races || is_news(kWarning, place.calls)) report_race(conflict.race(place));
+}
 
 // A store that meets another thread's is harmless if it changes nothing. Its hook runs before it,
 // so the verdict waits for the thread's next store, or until the thread stops.
@@ -136,8 +147,9 @@ class DoubtfulStore {
   }
 
   COLD void judge() {
-    if (memcmp(before_.begin(), bytes(), before_.size())) fail_with(conflict_.race(place_));
+    const bool has_changed = memcmp(before_.begin(), bytes(), before_.size());
     before_.resize(0);
+    if (has_changed) return report_race(conflict_.race(place_));
     if (!is_news(kWarning, place_.calls)) return;
     findings.add(describe(kWarning, place_, calls_of(conflict_.theirs.site()),
                           "store to byte %zu of %s, where %s stored the same value{other}. That is "
@@ -182,7 +194,7 @@ class Guesses {
 
   void settle() {
     for (size_t i = 0; i < suspects_.size(); ++i) {
-      if (!guessing_.contains(suspects_[i])) fail_with(races_[i]);
+      if (!guessing_.contains(suspects_[i])) report_race(races_[i]);
     }
   }
 
@@ -201,13 +213,12 @@ class Guesses {
 struct Visit {
   Region& region;
   bool in_shared;
-  size_t offset;
   Cell& cell;
   Access access;
 
   HOT bool races_with(const Access& earlier) const { return !is_over(earlier, in_shared); }
-  Conflict with(const Access& earlier) const {
-    return {&region, in_shared, offset, access, earlier};
+  HOT Conflict with(const Access& earlier) const {
+    return {&region, in_shared, size_t(&cell - region.cells) << region.cell_bits, access, earlier};
   }
 
   HOT void keep(const Access& kept) const {
@@ -220,7 +231,7 @@ struct Visit {
   }
 
   HOT void read() const {
-    if (races_with(cell.write)) fail_race(with(cell.write));
+    if (races_with(cell.write)) report_race(with(cell.write));
     if (region.has_atomics && access.kind() == kRead) {
       const Access candidates[] = {cell.atomic, cell.others[0], cell.others[1]};
       for (const Access& earlier : candidates) {
@@ -233,29 +244,29 @@ struct Visit {
   // Displaced atomics are left out: whoever made the last one has seen their result, as the block
   // has that takes the last ticket and then resets the counter.
   HOT void write() const {
-    if (region.has_atomics && races_with(cell.atomic)) fail_race(with(cell.atomic));
+    if (region.has_atomics && races_with(cell.atomic)) report_race(with(cell.atomic));
     if (races_with(cell.write)) return write_over(cell.write);
     for (const Access& earlier : cell.others) {
       if (!races_with(earlier) || earlier.is_atomic()) continue;
       if (earlier.kind() == kWrite) return write_over(earlier);
-      if (!has_rival_store()) fail_race(with(earlier));
+      if (!has_rival_store()) report_race(with(earlier));
     }
     cell.write = access;
   }
 
-  COLD bool has_rival_store() const {
+  HOT bool has_rival_store() const {
     return cell.others[1].kind() == kWrite && races_with(cell.others[1]);
   }
 
-  COLD void write_over(Access rival) const {
-    if (rival.kind() == kAsyncCopy || access.kind() == kAsyncCopy) fail_race(with(rival));
+  HOT void write_over(Access rival) const {
+    if (rival.kind() == kAsyncCopy || access.kind() == kAsyncCopy) report_race(with(rival));
     doubtful_store.open(with(rival), size_t(1) << region.cell_bits);
     cell.others[1] = rival;
     cell.write = access;
   }
 
-  void update() const {
-    if (races_with(cell.write)) fail_race(with(cell.write));
+  HOT void update() const {
+    if (races_with(cell.write)) report_race(with(cell.write));
     const Access candidates[] = {cell.atomic, cell.others[0], cell.others[1]};
     for (const Access& earlier : candidates) {
       if (earlier.kind() == kVolatileRead || !races_with(earlier)) continue;
@@ -264,7 +275,7 @@ struct Visit {
       } else if (earlier.kind() == kWrite ||
                  (earlier.time() < block_started &&
                   (earlier.kind() == kBlockAtomic || access.kind() == kBlockAtomic))) {
-        fail_race(with(earlier));
+        report_race(with(earlier));
       }
     }
     if (races_with(cell.atomic)) keep(cell.atomic);
@@ -294,9 +305,8 @@ struct Cells {
 HOT void record(Region& region, bool in_shared, uintptr_t address, size_t size, Kind kind,
                 Site site) {
   const Access access(kind == kAsyncCopy ? kNever : now, kind, site);
-  size_t offset = address - region.span.begin;
-  for (Cell& cell : Cells(region, offset, size)) {
-    const Visit visit{region, in_shared, offset, cell, access};
+  for (Cell& cell : Cells(region, address - region.span.begin, size)) {
+    const Visit visit{region, in_shared, cell, access};
     if (kind == kRead || kind == kVolatileRead) {
       visit.read();
     } else if (kind == kWrite || kind == kAsyncCopy) {
@@ -304,7 +314,6 @@ HOT void record(Region& region, bool in_shared, uintptr_t address, size_t size, 
     } else {
       visit.update();
     }
-    offset += size_t(1) << region.cell_bits;
   }
   if (kind == kRead) guesses.note_read(address, access);
 }

@@ -118,7 +118,7 @@ void poll(uintptr_t address) {
 // A fiber takes thread after thread, so a kernel without barriers needs one fiber and no switch.
 void run_threads() {
   for (;;) {
-    while (started < thread_count) {
+    while (started < thread_count && ready.empty()) {
       running->thread = thread = thread_order[started++];
       running->index = threadIdx = coordinates(thread, blockDim);
       entry(arguments);

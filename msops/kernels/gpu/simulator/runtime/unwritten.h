@@ -19,6 +19,9 @@ struct {
   uint64_t key;    // The finding whose reads get it, or 0 for all.
 } garbage;
 
+// Those that hold garbage for the last read alone, so that another read is not blamed for it.
+List<uint32_t*> lent_words;
+
 void poison(const Span& span) {
   uint32_t* words = pointer_to<uint32_t>(span.begin);
   const size_t count = (span.size + 3) / 4;
@@ -40,9 +43,18 @@ COLD void read_unwritten(uint32_t* word, size_t offset, const char* name) {
                           name));
   }
   *word = garbage_for(place.calls);
+  if (garbage.key && *word != kPoison) lent_words.add(word);
+}
+
+COLD void take_back_garbage() {
+  for (uint32_t* word : lent_words) {
+    if (*word == garbage.value) *word = kPoison;
+  }
+  lent_words.resize(0);
 }
 
 HOT void before_read(uintptr_t address, size_t size, const Span& span, const char* name) {
+  if (lent_words.size()) take_back_garbage();
   for (uintptr_t word = address & ~uintptr_t(3); word < address + size; word += 4) {
     if (*pointer_to<uint32_t>(word) == kPoison) {
       read_unwritten(pointer_to<uint32_t>(word), larger(word, address) - span.begin, name);

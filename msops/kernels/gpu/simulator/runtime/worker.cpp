@@ -150,6 +150,7 @@ void run_grid(uint64_t schedule) {
   order_launch();
   call_stacks.clear();
   guesses.clear();
+  lent_words.resize(0);
   for (uint64_t i = 0; i < block_count; ++i) {
     blockIdx = coordinates(block_order[i], gridDim);
     block_ticks = 0;
@@ -175,6 +176,7 @@ void launch(Request request) {
   // As `Options` in job.py.
   const uint64_t schedule = request.number();
   most_ticks = request.number() * kTicksPerSecond / 1000;
+  tolerates_races = request.number();
   wanted_events = request.number();
   garbage = {uint32_t(request.number()), request.number()};
   watched = request.number();
