@@ -50,6 +50,10 @@ EXPECTED = {
         "MaxPoolGrad", "MaxPoolGradGrad", "MaxPoolGradWithArgmax", "MaxPoolGradWithArgmaxV2",
         "Squeeze",
     },
+    "no sample can be made larger, so give one that is large": {
+        *(name for name in RESIZE_GRADS if name.startswith("Upsample")),
+        "AvgPool3DGrad", "AvgPoolGradV1", "BroadcastTo", "Fill",
+    },
     "the operator accepts no sample with an empty first axis": {
         *RESIZE_GRADS, "ResizeV2",
         "AvgPoolGradV1", "KaiserWindow",
@@ -73,7 +77,8 @@ def is_expected(result, dtypes):
 
 
 def check(name, backends, dtypes=None):
-    report = check_op(name, backends=backends, dtypes=dtypes)
+    """The costlier sizes come with every dtype, which the slow sweep asks for."""
+    report = check_op(name, backends=backends, dtypes=dtypes, quick=dtypes is not None)
     skipped = [r for r in report if r.status == "skipped" and not is_expected(r, dtypes)]
     assert not skipped, "\n".join(map(str, skipped))
     return report

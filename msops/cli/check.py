@@ -41,6 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend", action="append", choices=BACKENDS, help="check only this one; may be repeated"
     )
+    parser.add_argument(
+        "--strict", action="store_true", help="fail if a CUDA kernel could not be checked at all"
+    )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
 
 
@@ -53,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     for kind in kinds:
         if len(kinds) > 1 and sys.stderr.isatty():
             print(f"\rChecking {kind.__name__}\033[K", end="", file=sys.stderr, flush=True)
-        results += _in_a_child(kind, options.backend or BACKENDS)
+        results += _in_a_child(kind, options.backend or BACKENDS, options.strict)
     report = Report(results)
     if options.json:
         listed = [dataclasses.asdict(result) for result in report]
@@ -63,15 +66,18 @@ def run(options: argparse.Namespace) -> int:
     return 0 if report.ok else 1
 
 
-def _in_a_child(kind: type[Primitive], backends: Sequence[str]) -> Iterator[Result]:
+def _in_a_child(kind: type[Primitive], backends: Sequence[str], strict: bool) -> Iterator[Result]:
     """A C++ kernel under development can crash its process, and that is a result too."""
     if not hasattr(os, "fork"):
-        yield from run_checks(kind, backends=backends)
+        yield from run_checks(kind, backends=backends, strict=strict)
         return
 
     def work(pipe: Connection) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        for result in run_checks(kind, None, backends, None, lambda *step: pipe.send(step)):
+        results = run_checks(
+            kind, backends=backends, on_start=lambda *step: pipe.send(step), strict=strict
+        )
+        for result in results:
             pipe.send(result)
 
     receiver, sender = multiprocessing.Pipe(duplex=False)
@@ -138,6 +144,9 @@ def _show(report: Report) -> None:
         backends = ", ".join(dict.fromkeys(result.backend for result in results if result.backend))
         what = ", ".join(checks) if len(checks) <= 3 else f"{len(results)} checks"
         print(f"  {what}{f' on {backends}' if backends else ''}: {reason}")
+    notes = [line for r in report if r.status == "passed" for line in r.message.splitlines()]
+    if notes:
+        print("\nPassed, but:", *dict.fromkeys(notes), sep="\n  ")
     for failure in report.failures:
         print(f"\n{failure}")
     print(f"\n{report.summary}")

@@ -22,7 +22,10 @@ class Traits:
     kept_axes: Callable[..., Sequence[Any]] | tuple[int, ...] = ()
     autocast: str | None = None
     stops_gradient: bool = False
+    no_gradient_inputs: tuple[int, ...] = ()
+    no_gradient_outputs: tuple[int, ...] = ()
     complex_gradient: bool = True
+    repeatable: bool = True
 
 
 _NONE = Traits()
@@ -60,8 +63,14 @@ def register_traits(*names: str, override: bool = False, **declared: Any) -> Non
             - **autocast** (str) - "half" or "float32": the type of its float inputs under
               PyTorch's autocast. Otherwise it takes what it is given.
             - **stops_gradient** (bool) - To `grad`, its result is a constant.
+            - **no_gradient_inputs** (tuple) - The positions of float inputs that are constants to
+              `grad`, such as boxes. The bprop's `needs` is False for them.
+            - **no_gradient_outputs** (tuple) - The same for outputs, such as a mean that is kept
+              for the bprop. Its `dout` is None for them.
             - **complex_gradient** (bool) - False if its bprop is wrong for complex numbers, as
               one that multiplies by a derivative is. `grad` then refuses them.
+            - **repeatable** (bool) - False if its last bits may change from run to run, as when
+              it adds floats atomically.
 
     Examples:
         >>> import msops as ms
@@ -91,9 +100,9 @@ def _check_trait(check: Validator, trait: str, value: Any) -> None:
         check.check_bool(trait, value)
     elif trait == "autocast" and value is not None:
         check.check_choice(trait, value, ("half", "float32"))
-    elif trait == "kept_axes" and not callable(value):
-        for axis in check.check_value_type(trait, value, tuple):
-            check.check_int(trait, axis, 0)
+    elif getattr(_NONE, trait) == () and not (trait == "kept_axes" and callable(value)):
+        for position in check.check_value_type(trait, value, tuple):
+            check.check_int(trait, position, 0)
     elif trait == "channels_last" and not (value is None or callable(value)):
         check.fail(trait, "a function or None", repr(value), TypeError)
 

@@ -46,6 +46,10 @@ class Tracked(Abstract):
         return self.value if self.tape.is_finished else None
 
 
+def _without(values: list[Tracked | None], positions: Sequence[int]) -> list[Tracked | None]:
+    return [None if i in positions else v for i, v in enumerate(values)] if positions else values
+
+
 class _Entry(NamedTuple):
     op: OpSpec
     inputs: Sequence[Tensor]
@@ -107,9 +111,10 @@ class Tape(Transformation):
 
     def apply(self, op: OpSpec, inputs: Sequence[Tensor]) -> Any:
         tracked = [self.source_of(x) for x in inputs]
-        if not any(tracked) or traits_of(op.name).stops_gradient:
+        if not any(tracked) or (traits := traits_of(op.name)).stops_gradient:
             return call(op, *map(self.untracked, inputs))
         sources = [s if s and s.value.dtype in self.carriers else None for s in tracked]
+        sources = _without(sources, traits.no_gradient_inputs)
         # Integers carry no gradient, but asking for one through an operator that has no bprop
         # must still be an error rather than a zero.
         if not any(sources) and bprops.find(op.name) is not None:
@@ -123,6 +128,7 @@ class Tape(Transformation):
         outputs = [self._save(y) for y in as_outputs(result)]
         carriers = self.carriers if bprops.find(op.name) else DIFFERENTIABLE  # An Argmax ends it.
         results = [Tracked(self, y) if y.dtype in carriers else None for y in outputs]
+        results = _without(results, traits.no_gradient_outputs)
         if any(results):
             saved = as_result(outputs) if saved is None else saved
             self._entries.append(_Entry(op, values, sources, outputs, results, saved))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from msops.common.dtype import FLOATS, DType, as_dtype
 from msops.common.spec import OpSpec, TensorSpec
 from msops.common.tensor import Tensor, as_tensor, is_tensor_like
+from msops.common.traits import traits_of
 from msops.common.tree import leaves, map_leaves
 from msops.infer.registry import infer, value_dependent_inputs
 from msops.kernels.backend import use_backend
@@ -23,6 +25,8 @@ from msops.runtime.prepared import input_specs
 from msops.testing.sample import Sample, StandIn, is_built_in
 
 HostArray: TypeAlias = NDArray[Any]
+
+_MOST_PARTIAL_CASTS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +67,28 @@ class Case:
         """The dtype under which its kernel is registered."""
         return self.outputs[0].dtype
 
+    @property
+    def size(self) -> int:
+        """The elements of its largest tensor."""
+        return max(spec.size for spec in self.inputs + self.outputs)
+
+    def positions_of(self, inputs: Iterable[int]) -> set[int]:
+        """Where these of the kernel's inputs are in `arrays`: `bind` may add or move some."""
+        tensors = [Tensor.from_numpy(array) for array in self.arrays]
+        bound = dict(enumerate(self.op.bind(*self.with_tensors(tensors))[1]))
+        return {i for n in inputs for i, tensor in enumerate(tensors) if bound.get(n) is tensor}
+
+    @cached_property
+    def gradient_inputs(self) -> tuple[int, ...]:
+        """The positions in `arrays` of those that have a gradient."""
+        constant = self.positions_of(traits_of(self.bound[0].name).no_gradient_inputs)
+        return tuple(i for i in float_positions(self.arrays) if i not in constant)
+
+    @property
+    def gradient_outputs(self) -> tuple[int, ...]:
+        constant = traits_of(self.bound[0].name).no_gradient_outputs
+        return tuple(i for i in float_positions(self.reference) if i not in constant)
+
     @cached_property
     def reference(self) -> list[HostArray]:
         with use_backend("reference"):
@@ -95,23 +121,51 @@ class Case:
         except (TypeError, ValueError):
             return False
 
-    @property
+    @cached_property
     def data_dtype(self) -> DType | None:
-        """The dtype of its first float tensor."""
-        return next((d for a in self.arrays if (d := as_dtype(a.dtype)) in FLOATS), None)
+        """The dtype of its first float tensor, or of the one whose dtype the output takes."""
+        dtypes = [as_dtype(self.arrays[i].dtype) for i in float_positions(self.arrays)]
+        if len(set(dtypes)) > 1 and self.is_accepted() and self.dtype in dtypes:
+            return self.dtype
+        return next(iter(dtypes), None)
+
+    @cached_property
+    def _casts(self) -> dict[DType, Case]:
+        return {}
 
     def cast(self, dtype: DType) -> Case:
-        """The same call with its data in another dtype."""
-        source = self.data_dtype
+        """The same call with its data in another dtype: all tensors of the data's dtype or, if the
+        operator refuses that, the nearest choice of them that it accepts."""
+        if dtype is self.data_dtype:
+            return self
+        if dtype not in self._casts:
+            floats = float_positions(self.arrays)
+            data = {i for i in floats if as_dtype(self.arrays[i].dtype) is self.data_dtype}
+            whole = self._converted(data, dtype)
+            changes = itertools.chain(
+                *(itertools.combinations(floats, n) for n in range(1, len(floats)))
+            )
+            partial = (
+                self._converted(data.symmetric_difference(change), dtype)
+                for change in itertools.islice(changes, _MOST_PARTIAL_CASTS)
+            )
+            fitting = (case for case in partial if case._computes_in(dtype))
+            self._casts[dtype] = whole if whole.is_accepted() else next(fitting, whole)
+        return self._casts[dtype]
 
+    def _converted(self, positions: set[int], dtype: DType) -> Case:
         def convert(array: HostArray) -> HostArray:
-            if as_dtype(array.dtype) is not source:
-                return array
             if dtype not in FLOATS:  # Spread out and never 0, so that integers tell things apart.
                 array = np.nan_to_num(np.abs(array.astype(np.float64)) * 7, posinf=0) % 11 + 1
             return np.asarray(array).astype(dtype.numpy)
 
-        return self if dtype is source else self.vary(convert)
+        arrays = [convert(a) if i in positions else a for i, a in enumerate(self.arrays)]
+        return Case(self.op, self.with_tensors(arrays))
+
+    def _computes_in(self, dtype: DType) -> bool:
+        if not self.is_accepted():
+            return False
+        return (self.dtype if self.dtype in FLOATS else self.data_dtype) is dtype
 
     def resized(self, axis: int, size: int) -> Iterator[Case]:
         """The accepted calls with another size along an axis, filled with the same values: for
@@ -154,7 +208,7 @@ class Case:
         call = f"{made}({', '.join(map(repr, names))})"
         if gradient:
             inputs = ", ".join(f"x{i}" for i in range(len(self.arrays)))
-            call = f"ms.grad(lambda {inputs}: {call}, {float_positions(self.arrays)})({inputs})"
+            call = f"ms.grad(lambda {inputs}: {call}, {self.gradient_inputs})({inputs})"
         lines += [f"with ms.use_backend({backend!r}):", f"    print({call})"]
         return "\n".join(lines).replace("msops.", "ms.").replace("from ms.", "from msops.")
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import os
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from msops.common import context
 from msops.common.dtype import DType
@@ -18,7 +20,7 @@ from msops.common.validator import Validator
 from msops.infer.elementwise.record import records
 from msops.infer.registry import composites
 from msops.kernels.backend import BACKENDS
-from msops.kernels.gpu.errors import KernelFault, LaunchError
+from msops.kernels.gpu.errors import KernelFault, KernelWarning, LaunchError
 from msops.ops.primitive import Primitive
 from msops.testing import (
     docstring_checks,
@@ -28,28 +30,35 @@ from msops.testing import (
     mode_checks,
     probing,
     record_checks,
+    size_checks,
     trait_checks,
 )
 from msops.testing.calls import samples_for, stand_in
-from msops.testing.report import Failure, Report, Result, Skip
+from msops.testing.report import CUDA_CHECK, Failure, Report, Result, Skip
 from msops.testing.sample import Sample, primitives
 from msops.testing.subject import Subject, is_refusal
 
+# It raises a Failure or a Skip, and may return a note on how it passed.
+Check: TypeAlias = Callable[..., str | None]
+
 _SAY_WHERE = (CompileError, KernelFault, LaunchError)
+_MOST_WARNINGS = 3
 
 # Checks that come after "kernel" on a back end, and are made only if that passed.
-_ON_EACH_BACKEND: dict[str, Callable[[Subject, str], None]] = {
+_ON_EACH_BACKEND: dict[str, Check] = {
+    "bad inputs": inference_checks.check_bad_inputs,
     "every dtype": kernel_checks.check_dtypes_reached,
     "resize": kernel_checks.check_resize,
     "empty inputs": kernel_checks.check_empty_inputs,
     "strided inputs": kernel_checks.check_strided_inputs,
-    "large input": kernel_checks.check_large_input,
-    "repeatability": kernel_checks.check_repeatability,
+    "large input": size_checks.check_large_input,
+    "repeatability": size_checks.check_repeatability,
     "graph mode": mode_checks.check_graph_mode,
     "dynamic shapes": mode_checks.check_dynamic_shapes,
     "prepare": mode_checks.check_prepare,
     "gradient": gradient_checks.check_gradient,
 }
+_NOT_ON_REFERENCE = ("bad inputs", "large input", "fusion")  # The first has its own row.
 
 
 def operators() -> dict[str, type[Primitive]]:
@@ -57,9 +66,9 @@ def operators() -> dict[str, type[Primitive]]:
     return {name: stand_in(name) for name in (*records.entries, *composites.entries)} | primitives()
 
 
-def _checks_on_each_backend(subject: Subject) -> dict[str, Callable[[Subject, str], None]]:
+def _checks_on_each_backend(subject: Subject) -> dict[str, Check]:
     """Those for every operator, after those that follow from what this one is or declares."""
-    own: dict[str, Callable[[Subject, str], None]] = {}
+    own: dict[str, Check] = {}
     if subject.record:
         own = {
             "every element": record_checks.check_every_element,
@@ -110,17 +119,48 @@ def _is_the_authors(file: str) -> bool:
     return not is_library and not is_in_package(file) and not file.startswith("<")
 
 
+@contextlib.contextmanager
+def _kernel_warnings() -> Iterator[list[str]]:
+    """Collects the simulator's, since they may explain a wrong value."""
+    noted: list[str] = []
+    show = warnings.showwarning
+
+    def collect(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
+        if not issubclass(category, KernelWarning):
+            show(message, category, *rest, **named)
+        elif len(noted) < _MOST_WARNINGS and str(message) not in noted:
+            noted.append(str(message))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", KernelWarning)
+        warnings.showwarning = collect
+        yield noted
+
+
+def _why_cuda_is_unchecked(subject: Subject, kernels: Sequence[Result]) -> str | None:
+    """None if it ran, if it was not asked for, or if there is none."""
+    asked = {result.backend: result for result in kernels if result.backend.startswith("cuda")}
+    if not asked or any(result.status != "skipped" for result in asked.values()):
+        return None
+    if not subject.registered("cuda") or not subject.has_code_for("cuda"):
+        return None
+    return (asked.get("cuda-sim") or asked["cuda"]).message
+
+
 def run_checks(
     kind: type[Primitive],
     samples: Sequence[Sample] | None = None,
     backends: Sequence[str] = BACKENDS,
     dtypes: Iterable[DType] | None = None,
     on_start: Callable[[str, str], object] = lambda check, backend: None,
+    *,
+    strict: bool = False,
+    quick: bool = False,
 ) -> Iterator[Result]:
     """Yields each Result as it is found, and calls `on_start(check, backend)` before each."""
     name = kind.__name__
     try:
-        subject = Subject(kind, samples_for(kind) if samples is None else samples, dtypes)
+        subject = Subject(kind, samples_for(kind) if samples is None else samples, dtypes, quick)
     except Exception as error:
         yield Result(name, "samples", "", "failed", _explain(error))
         return
@@ -128,7 +168,7 @@ def run_checks(
         yield Result(name, "kernel", "", "skipped", "it has no kernel of its own, and no samples")
         return
 
-    def attempt(check: str, run: Callable[..., None], backend: str = "", *after: Result) -> Result:
+    def attempt(check: str, run: Check, backend: str = "", *after: Result) -> Result:
         for earlier in after:
             if earlier.status == "skipped" and earlier.backend == backend != "":
                 return Result(name, check, backend, "skipped", earlier.message)
@@ -138,17 +178,19 @@ def run_checks(
         mode, context.settings.mode = context.settings.mode, context.PYNATIVE_MODE
         subject.trying = None
         try:
-            run(subject, *([backend] if backend else []))
+            with _kernel_warnings() as noted:
+                note = run(subject, *([backend] if backend else []))
         except (Skip, BackendError) as reason:
             return Result(name, check, backend, "skipped", str(reason))
         except Exception as error:
             case = subject.trying
             is_gradient = "gradient" in check or "bprop" in check
             program = case.program(backend or "reference", gradient=is_gradient) if case else ""
-            return Result(name, check, backend, "failed", _explain(error), program)
+            message = "\n".join([_explain(error), *noted])
+            return Result(name, check, backend, "failed", message, program)
         finally:
             context.settings.mode = mode
-        return Result(name, check, backend, "passed")
+        return Result(name, check, backend, "passed", "\n".join(filter(None, [note, *noted])))
 
     yield (inference := attempt("inference", inference_checks.check_inference))
     yield (reference := attempt("kernel", kernel_checks.check_kernel, "reference", inference))
@@ -168,10 +210,12 @@ def run_checks(
             yield (kernel := attempt("kernel", kernel_checks.check_kernel, backend, *base))
         kernels.append(kernel)
         for check, run in checks.items():
-            if backend != "reference" or check not in ("large input", "fusion"):
+            if backend != "reference" or check not in _NOT_ON_REFERENCE:
                 yield attempt(check, run, backend, *base, kernel)
         if backend == "cuda-sim" and (not is_sound or subject.has_code_for(backend)):
             yield attempt("NVRTC", kernel_checks.check_nvrtc, backend, *base, kernel)
+    if is_sound and (reason := _why_cuda_is_unchecked(subject, kernels)):
+        yield Result(name, CUDA_CHECK, "", "failed" if strict else "skipped", reason)
     if is_sound and subject.record:
         yield attempt("derivative", record_checks.check_derivative)
     if is_sound and any(traits != Traits() for traits in trait_checks.declared(subject)):
@@ -191,6 +235,8 @@ def check_op(
     backends: Sequence[str] = BACKENDS,
     dtypes: Iterable[DType] | None = None,
     raise_on_failure: bool = True,
+    strict: bool = False,
+    quick: bool = False,
 ) -> Report:
     """Tests an operator as a reviewer would. What cannot be checked is reported as skipped.
 
@@ -201,6 +247,8 @@ def check_op(
         backends: The back ends to check. "reference" is always among them.
         dtypes: The dtypes to run the kernels in. By default, all that they are registered for.
         raise_on_failure: Raise AssertionError, with the report as its text, if a check fails.
+        strict: Fail if the operator has a CUDA kernel that could not be run at all.
+        quick: Grow a sample in one way only, and for CUDA to 3,000 elements only.
 
     Examples:
         >>> import numpy as np
@@ -216,7 +264,8 @@ def check_op(
     listed = (
         None if samples is None else [check.check_value_type("samples", s, Sample) for s in samples]
     )
-    report = Report(run_checks(find_primitive(operator), listed, backends, dtypes))
+    kind = find_primitive(operator)
+    report = Report(run_checks(kind, listed, backends, dtypes, strict=strict, quick=quick))
     if raise_on_failure and not report.ok:
         raise AssertionError("\n".join([*map(str, report.failures), report.summary]))
     return report

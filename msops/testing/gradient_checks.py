@@ -19,7 +19,7 @@ from msops.runtime.dispatch import as_outputs
 from msops.runtime.graph.jit import jit
 from msops.runtime.graph.trace import Tracer
 from msops.runtime.prepared import spec_of
-from msops.testing.case import Case, HostArray, float_positions
+from msops.testing.case import Case, HostArray
 from msops.testing.compare import require_close
 from msops.testing.report import Failure, Skip
 from msops.testing.sample import primitives
@@ -34,11 +34,11 @@ _LEAVES_OPERATORS = (
 
 
 def _weights(case: Case) -> dict[int, HostArray]:
-    """A random weight for each value of each float output, so that no error can cancel."""
+    """A random weight for each output value that has a gradient, so that no error can cancel."""
     rng, outputs = np.random.default_rng(0), case.reference
     return {
         i: np.asarray(rng.uniform(0.5, 1.5, outputs[i].shape)).astype(outputs[i].dtype)
-        for i in float_positions(outputs)
+        for i in case.gradient_outputs
     }
 
 
@@ -49,12 +49,12 @@ def gradient_function(case: Case) -> Callable[..., Any]:
         outputs = as_outputs(case.call(*tensors))
         return [outputs[index] * weight for index, weight in weights.items()]
 
-    return grad(weighted, float_positions(case.arrays))
+    return grad(weighted, case.gradient_inputs)
 
 
 def differentiable(subject: Subject, cases: Sequence[Case]) -> list[Case]:
     """The cases that have a gradient to check. Skips if there are none."""
-    found = [c for c in cases if float_positions(c.arrays) and float_positions(c.reference)]
+    found = [c for c in cases if c.gradient_inputs and c.gradient_outputs]
     declared = {
         name
         for name, bprop in bprops.entries.items()
@@ -105,16 +105,25 @@ def _differences(case: Case, position: int, step: float) -> Iterator[tuple[Any, 
             yield index, -total(index, -size) / size, total(index, size) / size
 
 
+def _advice(case: Case, position: int, gradient: HostArray) -> str:
+    declare = f"declare register_traits({case.bound[0].name!r}"
+    if len(case.gradient_inputs) > 1 and not gradient.any():
+        return f" If that input is to have none, {declare}, no_gradient_inputs=({position},))."
+    if len(case.gradient_outputs) > 1:
+        return f" If an output is to have none, {declare}, no_gradient_outputs=...)."
+    return ""
+
+
 def _check_against_differences(subject: Subject) -> None:
     compared = 0
     for sample in differentiable(subject, subject.cases):
         casts = (sample.cast(dtype) for dtype in _STEP_AND_TOLERANCE)
         case = subject.trying = next((cast for cast in casts if cast.is_accepted()), sample)
-        types = {as_dtype(case.reference[i].dtype) for i in float_positions(case.reference)}
+        types = {as_dtype(case.reference[i].dtype) for i in case.gradient_outputs}
         if not types <= _STEP_AND_TOLERANCE.keys():
             continue
         gradients = _run_gradient(case, gradient_function(case))
-        for position, gradient in zip(float_positions(case.arrays), gradients, strict=True):
+        for position, gradient in zip(case.gradient_inputs, gradients, strict=True):
             is_exact = types | {as_dtype(gradient.dtype)} == {float64}
             step, tolerance = _STEP_AND_TOLERANCE[float64 if is_exact else float32]
             slopes = list(_differences(case, position, step))
@@ -128,7 +137,7 @@ def _check_against_differences(subject: Subject) -> None:
                     raise Failure(
                         f"The gradient is wrong: for input {position} at {list(map(int, index))} "
                         f"the bprop gives {float(gradient[index]):.6g} where finite differences "
-                        f"give {(left + right) / 2:.6g}."
+                        f"give {(left + right) / 2:.6g}.{_advice(case, position, gradient)}"
                     )
     if not compared:
         raise Skip("no sample is smooth in float64 or float32")

@@ -11,13 +11,14 @@ import numpy as np
 
 from msops.common.spec import UNKNOWN, Array, Arrays
 from msops.common.tensor import Tensor, is_tensor_like, to_host
+from msops.common.traits import traits_of
 from msops.common.tree import leaves
 from msops.kernels.backend import Backend
 from msops.kernels.kernel_mod import KernelMod
 from msops.runtime.mutation import may_overlap
 from msops.runtime.prepared import Prepared, carve
 from msops.testing.case import Case, HostArray
-from msops.testing.compare import same_bits
+from msops.testing.compare import require_close, same_bits
 from msops.testing.report import Failure
 
 _GUARD = 4096  # Bytes on each side of a buffer that no launch may touch.
@@ -141,8 +142,13 @@ def _refuse_unwritten(launches: Sequence[_Launch], results: Arrays, is_numpy: bo
             )
 
 
-def launch_watched(case: Case, prepared: Prepared, kernel: KernelMod) -> list[HostArray]:
-    """The kernel's outputs, once two launches have shown that it treats its buffers properly."""
+def launch_watched(
+    case: Case, prepared: Prepared, kernel: KernelMod, slack: float = 0
+) -> list[HostArray]:
+    """The kernel's outputs, once two launches have shown that it treats its buffers properly.
+
+    `slack` is the least tolerance between the two, for an operator that is not repeatable.
+    """
     if prepared.is_empty:
         return [np.empty(spec.shape, spec.dtype.numpy) for spec in prepared.buffers]
     try:
@@ -168,11 +174,14 @@ def launch_watched(case: Case, prepared: Prepared, kernel: KernelMod) -> list[Ho
 
     outputs = results(first)
     _refuse_unwritten((first, second), outputs, kernel.backend == "reference")
-    if not same_bits(outputs, results(second)):
-        raise Failure(
-            "Two launches on the same inputs differ. The kernel reads its output or workspace "
-            "before writing it (neither starts at zero), or keeps state between launches."
-        )
+    fault = (
+        "Two launches on the same inputs differ. The kernel reads its output or workspace "
+        "before writing it (neither starts at zero), or keeps state between launches"
+    )
+    if not traits_of(case.bound[0].name).repeatable:
+        require_close(outputs, results(second), fault, "the second", slack)
+    elif not same_bits(outputs, results(second)):
+        raise Failure(f"{fault}.")
     for y, spec in zip(outputs, case.outputs, strict=True):
         if y.ndim != spec.ndim or any(
             n not in (m, UNKNOWN) for n, m in zip(spec.shape, y.shape, strict=True)

@@ -7,6 +7,7 @@ import numpy as np
 from msops.common.dtype import FLOATS, DType, as_dtype, describe, float64
 from msops.common.spec import UNKNOWN
 from msops.kernels.backend import HOST, use_backend
+from msops.kernels.gpu.errors import KernelFault
 from msops.kernels.registry import find_kernel
 from msops.runtime.mutation import may_overlap
 from msops.runtime.prepared import Prepared
@@ -157,17 +158,34 @@ def check_expected_values(subject: Subject) -> None:
         require_close(case.reference, wanted, fault, "the sample", _TYPED_DIGITS)
 
 
-def check_bad_inputs(subject: Subject) -> None:
+def check_bad_inputs(subject: Subject, backend: str = "reference") -> None:
+    """Inference refuses most of them. Bad values, such as an index, are for each kernel to find."""
     samples = [sample for sample in subject.samples if sample.raises is not None]
     if not samples:
         raise Skip("no sample has `raises`")
     for sample in samples:
         case = subject.trying = Case.of(sample)
         assert sample.raises is not None
+        if backend != "reference":
+            case = subject.trying = _as_a_kernel_gets_it(subject, case, backend)
         try:
-            case.reference  # noqa: B018
+            with use_backend(backend):
+                case.run()
+        except KernelFault as fault:
+            raise Failure(
+                f"The call should raise {sample.raises.__name__}, but the kernel does not check "
+                f"its input. {fault}"
+            ) from fault
         except sample.raises as error:
             if not any(name in str(error) for name in (*subject.names, sample.op.name)):
                 raise Failure(f"The error does not name the operator: {error}") from error
         else:
             raise Failure(f"The call should raise {sample.raises.__name__}, but it succeeds.")
+
+
+def _as_a_kernel_gets_it(subject: Subject, case: Case, backend: str) -> Case:
+    """In a dtype that this back end has, if it gets as far as a kernel."""
+    try:
+        return next(iter(subject.suited(case, backend)), case) if case.outputs else case
+    except Exception:  # The call raises it again.
+        return case

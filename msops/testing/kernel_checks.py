@@ -6,7 +6,6 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
@@ -14,24 +13,18 @@ from msops.common.dtype import HALVES, DType, describe, float32
 from msops.common.errors import BackendError
 from msops.common.tensor import Tensor
 from msops.kernels.backend import get_backend, use_backend
-from msops.kernels.cpu.cores import thread_count, use_cores
+from msops.kernels.cpu.cores import thread_count
 from msops.kernels.cpu.elementwise.library import compile_together
-from msops.kernels.gpu.errors import KernelFault
 from msops.kernels.gpu.inspection import compile_instantiations
-from msops.kernels.gpu.kernel import CudaKernel, Instantiation
 from msops.runtime.composite import outputs_of
 from msops.runtime.prepared import Prepared
 from msops.testing.case import Case, HostArray, to_arrays
-from msops.testing.compare import require_close, same_bits
+from msops.testing.compare import require_close
 from msops.testing.harness import launch_watched
 from msops.testing.inference_checks import check_reference_kernel
 from msops.testing.record_checks import trials
 from msops.testing.report import Failure, Skip
-from msops.testing.subject import Subject, is_not_refused, is_refusal
-
-# Enough elements for a kernel to share its work out.
-_SEVERAL_THREADS = 200_000
-_SEVERAL_BLOCKS = 3_000
+from msops.testing.subject import Subject, is_refusal
 
 
 def _prepare(case: Case, backend: str) -> Prepared:
@@ -124,7 +117,11 @@ def check_resize(subject: Subject, backend: str) -> None:
 
 def check_empty_inputs(subject: Subject, backend: str) -> None:
     checked = False
-    empties = (empty for case in subject.plain(backend) for empty in case.resized(0, 0))
+    cases = subject.plain(backend)
+    empties = [empty for case in cases for empty in case.resized(0, 0)]
+    if not subject.is_quick:  # No boxes, say, with images as usual.
+        others = [g for g in subject.growths(cases[-1]) if 0 in g.axes.values() and 0 not in g.axes]
+        empties += filter(Case.is_accepted, (growth.times(0) for growth in others))
     for case in subject.each(empties):
         try:
             wanted = case.reference
@@ -172,63 +169,12 @@ def check_strided_inputs(subject: Subject, backend: str) -> None:
                 )
 
 
-def _large(subject: Subject, backend: str) -> Case:
-    """The largest sample, repeated along its first axis if the operator accepts that."""
-    case = max(subject.plain(backend), key=lambda c: sum(s.size for s in c.inputs + c.outputs))
-    if not case.arrays or not (first := case.arrays[0]).ndim:
-        return case
-    elements = _SEVERAL_THREADS if backend == "cpu" else _SEVERAL_BLOCKS
-    copies = min(elements // max(first.size, 1), 10_000) + 1
-    return next(filter(is_not_refused, case.resized(0, copies * len(first))), case)
-
-
-def check_large_input(subject: Subject, backend: str) -> None:
-    """It is right when threads or blocks share the work, and on a grid that is too small."""
-    case = subject.trying = _large(subject, backend)
-    prepared = _prepare(case, backend)
-    kernel = prepared.kernel
-
-    def compare(context: str) -> None:
-        try:
-            outputs = launch_watched(case, prepared, kernel)
-            require_close(outputs, case.reference, "It computes wrong values", "the reference")
-        except (Failure, KernelFault) as failure:
-            raise Failure(f"{context} {failure}") from failure
-
-    sharers = "threads" if backend == "cpu" else "blocks"
-    compare(f"The kernel is right on small inputs, but not when {sharers} share the work.")
-    if isinstance(kernel, CudaKernel) and not prepared.is_empty:
-        # `grid_for` caps the grid only at millions of items, too many to simulate.
-        vars(kernel)["grid_for"] = lambda count, block=256: min(-(-count // block), 2)
-        kernel.reset_resource()
-        kernel.resize(case.inputs, case.outputs)
-        compare(
-            "The kernel fails with fewer threads than items, which `grid_for` gives for large "
-            "inputs. It needs a loop that steps by the size of the whole grid."
-        )
-
-
-def check_repeatability(subject: Subject, backend: str) -> None:
-    """Results are the same to the bit from run to run, and on one core as on all."""
-    cases = subject.plain(backend) + ([_large(subject, backend)] if backend == "cpu" else [])
-    with use_backend(backend):
-        for case in subject.each(cases):
-            first = case.run()
-            if not same_bits(first, case.run()):
-                raise Failure("Two calls with the same inputs give different bits.")
-            with use_cores(1):
-                if not same_bits(first, case.run()):
-                    raise Failure("One core and several give different bits.")
-
-
 def check_nvrtc(subject: Subject, backend: str) -> None:
     """NVIDIA's compiler takes each instantiation that the samples plan, for sm_90."""
-    planned: dict[Path, list[Instantiation]] = {}
     for case in _wanted_cases(subject, backend):
-        prepared = _prepare(case, backend)
-        if isinstance(kernel := prepared.kernel, CudaKernel):
-            for each in kernel.planned:
-                planned.setdefault(kernel.locate(each), []).append(each)
+        prepared = _prepare(case, backend)  # It resets the kernel once it is dropped.
+        subject.note_plans(prepared.kernel)
+    planned = subject.planned
     if not planned:
         raise Skip("the kernel has no .cu file")
     try:

@@ -17,11 +17,11 @@ from msops.infer.registry import value_dependent_inputs
 from msops.kernels.backend import use_backend
 from msops.runtime.executor import prepare
 from msops.runtime.graph.jit import Compiled
-from msops.testing.case import Case, to_arrays
+from msops.testing.case import Case, HostArray, to_arrays
 from msops.testing.compare import require_close
 from msops.testing.gradient_checks import differentiable, gradient_function
 from msops.testing.report import Failure, Skip
-from msops.testing.subject import Subject
+from msops.testing.subject import Subject, is_refusal
 
 
 def check_graph_mode(subject: Subject, backend: str) -> None:
@@ -127,7 +127,7 @@ def check_vmap(subject: Subject) -> None:
     with use_backend("reference"):
         for case in subject.each(cases):
             count = len(case.arrays)
-            others = [_other_values(array) for array in case.arrays]
+            others = [_other_values(case, position) for position in range(count)]
             for mapped in {tuple(range(count)), *((i,) for i in range(count))}:
                 second = [others[i] if i in mapped else a for i, a in enumerate(case.arrays)]
                 items = zip(case.run(), Case(case.op, case.with_tensors(second)).run(), strict=True)
@@ -144,6 +144,17 @@ def check_vmap(subject: Subject) -> None:
                 )
 
 
-def _other_values(array: Any) -> Any:
-    """Floats in another order. Integers may be indices that are valid only where they are."""
-    return array if array.dtype.kind in "iu" else np.roll(array, 1)
+def _other_values(case: Case, position: int) -> HostArray:
+    """Floats in another order, or in whole rows if their columns differ in meaning, as those of
+    boxes do. Integers may be indices that are valid only where they are."""
+    array = case.arrays[position]
+    for axis in (None, 0) if array.dtype.kind not in "iu" and array.ndim else ():
+        arrays = [*case.arrays[:position], np.roll(array, 1, axis), *case.arrays[position + 1 :]]
+        try:
+            Case(case.op, case.with_tensors(arrays)).reference  # noqa: B018
+        except Exception as error:
+            if not is_refusal(error):
+                raise
+        else:
+            return arrays[position]
+    return array

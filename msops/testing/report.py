@@ -10,6 +10,9 @@ from typing import Literal
 
 Status = Literal["passed", "failed", "skipped"]
 
+CUDA_CHECK = "CUDA checked"  # A Result has it only to say that an operator's was not.
+_MOST_NAMED = 3
+
 
 class Failure(Exception):
     """A check found a fault. The message names its cause."""
@@ -23,8 +26,8 @@ class Skip(Exception):
 class Result:
     """One check of one operator, on one back end if `backend` is not empty.
 
-    `message` gives the cause of a failure or the reason for a skip. `reproduce` is a short
-    program that shows a failure.
+    `message` gives the cause of a failure, the reason for a skip, or a warning about a pass.
+    `reproduce` is a short program that shows a failure.
     """
 
     operator: str
@@ -64,8 +67,15 @@ class Report(tuple[Result, ...]):
 
     @property
     def summary(self) -> str:
+        """One line with the counts. It also names the operators whose CUDA could not be run."""
         counts = Counter(result.status for result in self)
-        return f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped"
+        line = f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped"
+        names = [result.operator for result in self if result.check == CUDA_CHECK]
+        if len(names) > _MOST_NAMED:
+            names = [f"{len(names)} operators"]
+        return f"{line}. The CUDA of {', '.join(names)} was not checked." if names else line
 
     def __str__(self) -> str:
-        return "\n".join([*(str(r) for r in self if r.status != "passed"), self.summary])
+        return "\n".join(
+            [*(str(r) for r in self if r.status != "passed" or r.message), self.summary]
+        )

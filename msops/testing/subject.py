@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import islice
+from pathlib import Path
 
 from msops.common.dtype import ALL_DTYPES, FLOATS, HALVES, DType
 from msops.infer.elementwise.record import Elementwise, records
 from msops.infer.registry import composites
 from msops.kernels.backend import HOST, get_backend
-from msops.kernels.kernel_mod import DefinedKernel
+from msops.kernels.gpu.kernel import CudaKernel, Instantiation
+from msops.kernels.kernel_mod import DefinedKernel, KernelMod
 from msops.kernels.registry import find_kernel
 from msops.ops.primitive import Primitive
 from msops.runtime.prepared import Prepared
 from msops.testing.case import Case
+from msops.testing.growth import Growth, growths
 from msops.testing.harness import launch_watched
 from msops.testing.report import Skip
 from msops.testing.sample import Sample
@@ -44,12 +48,23 @@ class Subject:
     Attributes:
         cases: The samples that should succeed, smallest first, so that failures show small.
         trying: The case that a check has in hand, to blame if it fails.
+        is_quick: Whether the costlier sizes are left out.
+        planned: The CUDA instantiations that the checks have met, by file.
     """
 
     def __init__(
-        self, kind: type[Primitive], samples: Sequence[Sample], dtypes: Iterable[DType] | None
+        self,
+        kind: type[Primitive],
+        samples: Sequence[Sample],
+        dtypes: Iterable[DType] | None,
+        is_quick: bool = False,
     ) -> None:
-        self.kind, self.samples = kind, samples
+        self.kind, self.samples, self.is_quick = kind, samples, is_quick
+        self.planned: dict[Path, list[Instantiation]] = {}
+        # Many checks ask for each of these, and a case keeps the reference kernel's result.
+        self.at_other_shapes = cache(_at_other_shapes)
+        self.growths = cache(lambda case: list(islice(growths(case), 1 if is_quick else None)))
+        self.grown = cache(_grown)
         self.dtypes = ALL_DTYPES if dtypes is None else frozenset(dtypes)
         cases = [Case.of(sample) for sample in samples if sample.raises is None]
         self.cases = sorted(cases, key=lambda case: sum(array.size for array in case.arrays))
@@ -60,6 +75,11 @@ class Subject:
             self.trying = case
             yield case
         self.trying = None
+
+    def note_plans(self, kernel: KernelMod) -> None:
+        if isinstance(kernel, CudaKernel):
+            for each in kernel.planned:
+                self.planned.setdefault(kernel.locate(each), []).append(each)
 
     @cached_property
     def names(self) -> list[str]:
@@ -97,13 +117,6 @@ class Subject:
         casts = [case.cast(dtype) for dtype in others if dtype is not case.data_dtype]
         return [case, *(cast for cast in casts if cast.is_accepted())]
 
-    def at_other_shapes(self, case: Case) -> list[Case]:
-        """The case grown along its first and last axes, where the operator accepts that."""
-        if not case.arrays or not (shape := case.arrays[0].shape):
-            return []
-        grown = [*case.resized(0, shape[0] + 1), *case.resized(-1, 2 * shape[-1] + 1)]
-        return [other for other in grown if is_not_refused(other)]
-
     def on(self, backend: str, cases: Iterable[Case]) -> list[Case]:
         """Those cases for which this back end has its own kernel. Skips if there are none."""
         if not self.registered(backend):
@@ -116,16 +129,32 @@ class Subject:
 
     def plain(self, backend: str) -> list[Case]:
         """Each sample once, in its own dtype if that is wanted and this back end has it."""
-        chosen = []
-        for case in self.cases:
-            casts = sorted(
-                self.in_every_dtype(case), key=lambda cast: cast.dtype not in self.dtypes
-            )
-            chosen += [c for c in casts if has_kernel(c, backend)][:1]
-        return self.on(backend, chosen)
+        return self.on(backend, [c for case in self.cases for c in self.suited(case, backend)])
+
+    def suited(self, case: Case, backend: str) -> list[Case]:
+        """The case in the dtype that suits this back end best, if it has a kernel for any."""
+        casts = sorted(self.in_every_dtype(case), key=lambda cast: cast.dtype not in self.dtypes)
+        return [cast for cast in casts if has_kernel(cast, backend)][:1]
 
 
-def is_not_refused(case: Case) -> bool:
+def _at_other_shapes(case: Case) -> list[Case]:
+    """The case grown along its first and last axes, where the operator accepts that."""
+    if not case.arrays or not (shape := case.arrays[0].shape):
+        return []
+    grown = [*case.resized(0, shape[0] + 1), *case.resized(-1, 2 * shape[-1] + 1)]
+    return [other for other in grown if _is_not_refused(other)]
+
+
+def _grown(growth: Growth, copies: int) -> Case | None:
+    case = growth.times(copies)
+    try:
+        case.reference  # noqa: B018
+    except Exception as error:  # Any other error is for the checks to explain.
+        return None if is_refusal(error) or isinstance(error, MemoryError) else case
+    return case
+
+
+def _is_not_refused(case: Case) -> bool:
     try:
         prepared = Prepared(case.bound[0], case.inputs, HOST)
         launch_watched(case, prepared, prepared.kernel)  # The kernel is not yet trusted.

@@ -35,12 +35,19 @@ def _check_kept_axes(case: Case, traits: Traits) -> None:
             )
 
 
+def _check_positions(what: str, positions: tuple[int, ...], count: int) -> None:
+    if max(positions, default=-1) >= count:
+        raise Failure(f"The trait 'no_gradient_{what}' is {positions}, but it has {count} {what}.")
+
+
 def check_traits(subject: Subject) -> None:
     """Those that hold on every back end alike."""
     grown = [other for case in subject.cases for other in subject.at_other_shapes(case)]
     for case in subject.each([*subject.cases, *grown]):
         traits = traits_of(case.bound[0].name)
         _check_kept_axes(case, traits)
+        _check_positions("inputs", traits.no_gradient_inputs, len(case.inputs))
+        _check_positions("outputs", traits.no_gradient_outputs, len(case.outputs))
         if traits.view and not Prepared(case.bound[0], case.inputs, HOST).is_view:
             raise Failure("It has the trait 'view', but its output is not a view of its input.")
         if not traits.elementwise:
