@@ -1,17 +1,20 @@
-"""The example plugin's own tests, in a process of their own so that it registers nothing here."""
+"""Each example plugin's own tests, in another process so that it registers nothing here."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
-def test_it_passes_the_checker_and_matches_pytorch():
+@pytest.mark.parametrize("plugin", ["lp_pool2d", "roi_align"])
+def test_its_own_tests_pass(plugin):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"],
-        cwd=ROOT / "examples/lp_pool2d",
+        cwd=ROOT / "examples" / plugin,
         env={**os.environ, "PYTHONPATH": str(ROOT)},
         capture_output=True,
         text=True,
