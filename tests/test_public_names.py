@@ -13,14 +13,14 @@ ROOT = Path(__file__).parents[1]
 PUBLIC = {
     "msops", "msops.ops", "msops.nn", "msops.kernels", "msops.testing", "msops.common.dtype",
     "msops.common.initializer", "msops.bridges.aclnn", "msops.bridges.torch",
-    "msops.bridges.mindspore",
+    "msops.bridges.mindspore", "msops.simulator",
 }  # fmt: skip
 # MindSpore's own import paths, and modules that are imported whole.
 OTHER_PATHS = {"msops.ops.operations", "msops.ops.composite", "msops.bridges.aclnn"}
 TEACHERS = [
     ROOT / "README.md",
     *ROOT.glob("docs/*.md"),
-    *ROOT.glob("examples/lp_pool2d/*/*.py"),
+    *ROOT.glob("examples/*/*/*.py"),
     *ROOT.glob("examples/*.py"),
     *ROOT.glob("msops/cli/template*/**/*.template"),
 ]

@@ -21,7 +21,7 @@ README = DOCS.parent / "README.md"
 SECTIONS = {
     "Using msops": ["install", "guide", "operators", "execution", "mindspore", "performance"],
     "In other frameworks": ["torch-compile", "torch", "mindspore-bridge"],
-    "Writing an operator": ["tutorial", "plugins"],
+    "Writing an operator": ["tutorial", "plugins", "cupy"],
     "Back ends": ["cpu", "cpu-pooling", "cpu-convolution", "cuda", "cuda-kernels"],
     "The project": ["architecture", "development"],
 }

@@ -14,6 +14,7 @@ from mkdocs.structure.files import File, Files
 import msops
 import msops.bridges.aclnn
 import msops.kernels
+import msops.simulator
 import msops.testing
 from msops.common.dtype import ALL_DTYPES, FLOATS, INTEGERS, DType
 from msops.grad.registry import batching_rules, bprops
@@ -25,7 +26,15 @@ from msops.testing.case import Case
 from msops.testing.sample import is_built_in, primitives, samples_of
 
 OPERATORS = {name: kind for name, kind in primitives().items() if is_built_in(kind)}
-MODULES = (msops, msops.ops, msops.nn, msops.kernels, msops.testing, msops.bridges.aclnn)
+MODULES = (
+    msops,
+    msops.ops,
+    msops.nn,
+    msops.kernels,
+    msops.testing,
+    msops.simulator,
+    msops.bridges.aclnn,
+)
 BACKENDS = ("reference", "cpu", "cuda")
 
 _COMPLEX = frozenset({msops.complex64, msops.complex128})

@@ -9,8 +9,8 @@ import pytest
 import msops as ms
 from msops.bridges import tracing
 from msops.common.cache import BoundedCache
+from msops.simulator import cupy as simulated
 from tests.ut.cpu.probe import run
-from tests.ut.gpu import cupy_double
 
 torch = pytest.importorskip("torch")
 
@@ -65,44 +65,23 @@ def test_cupys_own_arrays_can_lie_in_pytorchs_memory():
     assert allocator.tensor_of(empty, torch.float32).shape == (0, 3)
 
 
-@pytest.fixture
-def blocks(monkeypatch):
-    """Gives CuPy's double an allocator. Lists the tensors that it then takes from PyTorch."""
-    allocators, taken = [], []
+def test_a_cuda_launch_uses_pytorchs_stream_and_memory(monkeypatch):
+    taken, allocate = [], TorchAllocator.__call__
 
-    @contextlib.contextmanager
-    def using_allocator(allocator):
-        allocators.append(allocator)
-        yield
-        allocators.pop()
+    def spy(allocator, size):
+        taken.append(pointer := allocate(allocator, size))
+        return pointer
 
-    def empty(shape, dtype):
-        memory = allocators[-1](int(np.prod(shape)) * np.dtype(dtype).itemsize)
-        taken.append(memory.owner)
-        return cupy_double.ndarray(np.ndarray(shape, dtype, memory.owner.numpy()))
-
-    def data(array):
-        start = max(x.data_ptr() for x in taken if x.data_ptr() <= array._host.ctypes.data)
-        return SimpleNamespace(ptr=array._host.ctypes.data, mem=SimpleNamespace(ptr=start))
-
+    monkeypatch.setattr(TorchAllocator, "__call__", spy)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=77))
     monkeypatch.setattr(tracing, "_programs", BoundedCache(8))
-    with cupy_double.installed() as cupy:
-        monkeypatch.setattr(cupy_double, "empty", empty)
-        monkeypatch.setattr(cupy_double.ndarray, "data", property(data))
-        cupy.empty, cupy.cuda.using_allocator = empty, using_allocator
-        cupy.cuda.UnownedMemory = lambda ptr, size, owner, device: SimpleNamespace(owner=owner)
-        cupy.cuda.MemoryPointer = lambda memory, offset: memory
-        yield taken
-
-
-def test_a_cuda_launch_uses_pytorchs_stream_and_memory(blocks):
     x, pad = torch.rand(2, 3), ms.ops.Pad(((1, 1), (1, 1)))
-    (y,) = launch.run_on_gpu(program_for(pad.bind(ms.Tensor(x.numpy()))[0]), [x], STAND_IN)
+    with simulated.installed(), simulated.observed() as log:
+        (y,) = launch.run_on_gpu(program_for(pad.bind(ms.Tensor(x.numpy()))[0]), [x], STAND_IN)
     assert torch.equal(y, torch.nn.functional.pad(x, (1, 1, 1, 1)))
-    assert y.untyped_storage() is blocks[-1].untyped_storage()
-    assert {event.stream for event in cupy_double.log if event.kind == "launch"} == {77}
+    assert y.data_ptr() == taken[-1].ptr
+    assert {event.stream for event in log if event.kind == "launch"} == {77}
 
 
 @pytest.mark.gpu

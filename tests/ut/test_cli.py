@@ -228,3 +228,43 @@ def test_info_gives_the_fix_for_a_missing_compiler(tmp_path, monkeypatch):
     done = python("-m", "msops", "info", cwd=tmp_path)
     assert done.returncode == 0
     assert "pip install ziglang" in done.stdout
+
+
+def test_the_last_line_says_if_cuda_went_unchecked_and_strict_fails_that(plugin, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    (plugin / "my_op/kernel.cu").write_text("nonsense")
+    for options, status in [((), 0), (("--strict",), 1)]:
+        done = python("-m", "msops", "check", ".", *options, cwd=plugin)
+        assert done.returncode == status
+        assert done.stdout.splitlines()[-1].endswith("The CUDA of MyOp was not checked.")
+
+
+SCRIPT = """import sys
+import cupy as cp
+
+kernel = cp.RawKernel(r'''
+#include <cuda_fp16.h>
+extern "C" __global__ void fill(float* x) { x[threadIdx.x] = 1; }
+''', "fill")
+
+
+def test_fill(threads=4):
+    x = cp.zeros(4, cp.float32)
+    kernel((1,), (threads,), (x,))
+    assert x.sum() == 4
+
+
+if __name__ == "__main__":
+    print(sys.argv[1:], cp.cuda.runtime.getDeviceCount())
+    test_fill(5)
+"""
+
+
+def test_simulate_runs_a_script_or_a_module_as_python_would(tmp_path):
+    (tmp_path / "test_it.py").write_text(SCRIPT)
+    command = ["-m", "msops", "simulate"]
+    done = python(*command, "--devices", "2", "test_it.py", "-m", "--devices", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "['-m', '--devices'] 2\n")
+    assert "test_it.py:6: global memory access out of bounds" in done.stderr
+    assert "1 passed" in python(*command, "-m", "pytest", "-q", cwd=tmp_path).stdout
+    assert main(["simulate"]) == 2

@@ -87,12 +87,17 @@ def as_stream(stream: Any) -> Any:
     return stream
 
 
+# What each cubin was built from. A simulated CuPy runs that in its place.
+sources: dict[str, tuple[Path, str, Setup]] = {}
+
+
 class DeviceFunction:
     """One instantiation, loaded on the current device."""
 
     def __init__(self, path: Path, expression: str, arch: int, setup: Setup) -> None:
         cupy = import_cupy()
         cubin, symbol = nvrtc.build(path, expression, arch, setup)
+        sources[str(cubin)] = path, expression, setup
         self.signature = Signature(expression, Elf(cubin.read_bytes()), setup.structs)
         self.array_type: type = cupy.ndarray
         self._kernel = cupy.RawModule(path=str(cubin)).get_function(symbol)

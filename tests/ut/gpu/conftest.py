@@ -1,7 +1,8 @@
 import pytest
 
+from msops.common import context, errors
 from msops.kernels.gpu.backend import gpu_available
-from tests.ut.gpu import cupy_double
+from msops.simulator import cupy as simulated
 
 
 @pytest.fixture(params=["cuda-sim", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -12,14 +13,26 @@ def cuda(request):
     return request.param
 
 
-@pytest.fixture(params=["double", pytest.param("real", marks=pytest.mark.gpu)])
+@pytest.fixture
+def cupy(monkeypatch):
+    """The simulated one, with two GPUs of 1 GiB. NVRTC still compiles every kernel."""
+    monkeypatch.setattr(errors, "_warned", {})
+    for name in ("mode", "device_target", "device_id"):
+        monkeypatch.setattr(context.settings, name, getattr(context.settings, name))
+    with simulated.installed(devices=2, memory=1 << 30) as module:
+        yield module
+
+
+@pytest.fixture
+def log(cupy):
+    """Each thing that is asked of the simulated GPUs, with its device and stream."""
+    with simulated.observed() as actions:
+        yield actions
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
 def any_cupy(request):
-    """CuPy on a real GPU, or else its double."""
-    if request.param == "double":
-        with cupy_double.installed() as cupy:
-            yield cupy
-    else:
-        yield request.getfixturevalue("real_cupy")
+    return request.getfixturevalue("cupy" if request.param == "simulated" else "real_cupy")
 
 
 @pytest.fixture

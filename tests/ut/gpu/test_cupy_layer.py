@@ -1,7 +1,5 @@
-"""The layer that calls CuPy, against a strict double of it."""
+"""The layer that calls CuPy, against the simulated one."""
 
-import inspect
-import operator
 import subprocess
 import sys
 from pathlib import Path
@@ -12,69 +10,59 @@ import pytest
 import msops as ms
 from msops.common.errors import BackendError
 from msops.kernels.gpu.backend import gpu_available
-from tests.ut.gpu import cupy_double as double
 from tests.ut.gpu.harness import run
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 PADDED = np.pad(X, 1).tolist()
 
 
-@pytest.fixture
-def cupy():
-    with double.installed() as module:
-        yield module
-
-
 def pad(x):
     return ms.ops.Pad(((1, 1), (1, 1)))(x)
 
 
-def events(*kinds):
-    return [event for event in double.log if event.kind in kinds]
+def events(log, *kinds):
+    return [event for event in log if event.kind in kinds]
 
 
-def places():
-    return {(event.device, event.stream) for event in double.log}
+def places(log):
+    return {(event.device, event.stream) for event in log}
 
 
-def test_cupy_arrays_pass_in_and_out_with_no_copy_and_no_wait(cupy):
+def test_cupy_arrays_pass_in_and_out_with_no_copy_and_no_wait(cupy, log):
     x = cupy.asarray(X)
-    double.log.clear()
+    log.clear()
     y = pad(x)
-    assert [event[:2] for event in double.log] == [
+    assert [event[:2] for event in log] == [
         ("allocate", 80),
         ("launch", "pad<msops::Bytes<4>, int>"),
     ]
     assert isinstance(y._data, cupy.ndarray) and y.tolist() == PADDED
 
 
-def test_the_gpu_target_uploads_host_tensors_without_waiting(cupy):
+def test_the_gpu_target_uploads_host_tensors_without_waiting(cupy, log):
     ms.set_context(device_target="GPU")
     y = pad(ms.Tensor.from_numpy(X.astype(">f4")[::-1])) * 2.0 + ms.Tensor(1.0)
-    assert isinstance(y._data, cupy.ndarray) and events("read", "synchronize") == []
+    assert isinstance(y._data, cupy.ndarray) and events(log, "read", "synchronize") == []
     assert y.tolist() == (np.pad(X[::-1], 1) * 2 + 1).tolist()
 
 
-def test_a_strided_or_misaligned_array_is_copied_on_the_device(cupy):
+def test_a_strided_or_misaligned_array_is_copied_on_the_device(cupy, log):
     transposed, shifted = cupy.asarray(X.T.copy()).transpose(), cupy.asarray(np.append(X[0, :1], X))
-    double.log.clear()
+    log.clear()
     results = [pad(transposed), pad(shifted[1:].reshape(2, 3))]
-    assert events("read", "upload") == []
+    assert events(log, "read", "upload") == []
     assert [y.tolist() for y in results] == [PADDED, PADDED]
 
 
 @pytest.mark.parametrize("call", [pad, ms.jit(lambda x: pad(x + 0))], ids=["pynative", "graph"])
-def test_work_goes_to_the_inputs_device_and_its_current_stream(cupy, call):
+def test_work_goes_to_the_inputs_device_and_its_current_stream(cupy, log, call):
     with cupy.cuda.Device(1):
         x, stream = cupy.asarray(X), cupy.cuda.Stream()
-        double.state.streams[1].append(stream)
-    try:
-        with cupy.cuda.Stream():
-            double.log.clear()
-            y = call(x)
-            assert places() == {(1, stream.ptr)} and cupy.cuda.runtime.getDevice() == 0
-    finally:
-        double.state.streams[1].pop()
+        stream.use()
+    with cupy.cuda.Stream():
+        log.clear()
+        y = call(x)
+        assert places(log) == {(1, stream.ptr)} and cupy.cuda.runtime.getDevice() == 0
     assert y._data.device.id == 1 and y.tolist() == PADDED
 
 
@@ -90,14 +78,14 @@ def test_host_tensors_go_to_the_chosen_device_or_else_the_current_one(cupy):
         pad(X)
 
 
-def test_mixed_devices_are_refused_before_any_work(cupy):
+def test_mixed_devices_are_refused_before_any_work(cupy, log):
     x = cupy.asarray(X)
     with cupy.cuda.Device(1):
         indices = cupy.asarray(np.zeros(2, np.int32))
-    double.log.clear()
+    log.clear()
     with pytest.raises(ValueError, match="one GPU, but got some on device 0 and some on device 1"):
         ms.ops.gather(x, indices, 0)
-    assert double.log == []
+    assert log == []
 
 
 class ForeignStream:
@@ -105,15 +93,15 @@ class ForeignStream:
         return 0, 1234
 
 
-def test_an_executor_uses_the_stream_and_the_workspace_that_it_is_given(cupy):
+def test_an_executor_uses_the_stream_and_the_workspace_that_it_is_given(cupy, log):
     x, y = cupy.asarray(X.T.copy()).transpose(), cupy.empty((4, 5), np.float32)
     executor = ms.prepare(ms.ops.Pad(((1, 1), (1, 1))), x, out=y)
     workspace, own = cupy.empty(executor.workspace_size, np.uint8), cupy.cuda.Stream()
     for stream, handle in [(own, own.ptr), (ForeignStream(), 1234), (77, 77), (None, 0)]:
-        double.log.clear()
+        log.clear()
         executor.run(workspace, stream)
-        assert places() == {(0, handle)} and events("allocate", "read", "synchronize") == []
-        assert events("launch") and y.tolist() == PADDED
+        assert places(log) == {(0, handle)} and events(log, "allocate", "read", "synchronize") == []
+        assert events(log, "launch") and y.tolist() == PADDED
         y.fill(-1)
     with cupy.cuda.Device(1):
         elsewhere = cupy.cuda.Stream()
@@ -123,21 +111,21 @@ def test_an_executor_uses_the_stream_and_the_workspace_that_it_is_given(cupy):
         executor.run(workspace, "default")
 
 
-def test_gather_takes_its_workspace_from_the_pool_and_reads_only_its_flag(cupy):
+def test_gather_takes_its_workspace_from_the_pool_and_reads_only_its_flag(cupy, log):
     x, indices = cupy.asarray(X), cupy.asarray(np.array([1, -2]))
-    double.log.clear()
+    log.clear()
     y = ms.ops.gather(x, indices, 0)
-    assert [event.what for event in events("allocate")] == [24, 64]
-    assert [event.what for event in events("read")] == [8]
+    assert [event.what for event in events(log, "allocate")] == [24, 64]
+    assert [event.what for event in events(log, "read")] == [8]
     assert y.tolist() == X[::-1].tolist()
     with pytest.raises(RuntimeError, match=r"should be in the range \[-2, 2\), but got 2"):
         ms.ops.gather(x, cupy.asarray(np.array([0, 2])), 0)
 
 
-def test_empty_work_launches_nothing(cupy):
+def test_empty_work_launches_nothing(cupy, log):
     assert ms.ops.Pad(((0, 0), (1, 1)))(cupy.empty((0, 3), np.float32)).shape == (0, 5)
     run("cuda", "greets", [], [], None, 1.0, True, grid=0)
-    assert events("launch") == []
+    assert events(log, "launch") == []
 
 
 def test_shared_memory_beyond_48_kb_is_asked_for_on_each_device(cupy):
@@ -153,12 +141,12 @@ def test_an_output_larger_than_the_device_is_refused(cupy):
         ms.ops.Pad(((0, 2**15), (0, 2**15)))(cupy.asarray(X))
 
 
-def test_sync_waits_for_the_current_stream(cupy):
+def test_sync_waits_for_the_current_stream(cupy, log):
     from msops.runtime.executor import synchronize
 
     with ms.use_backend("cuda"), cupy.cuda.Stream() as stream:
         synchronize()
-    assert double.log == [("synchronize", None, 0, stream.ptr)]
+    assert log == [("synchronize", None, 0, stream.ptr)]
 
 
 def test_without_a_gpu_the_error_names_the_ways_out(cupy):
@@ -180,40 +168,3 @@ def test_the_simulator_imports_neither_cupy_nor_nvrtc():
         "assert not {'cupy', 'cuda.pathfinder'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(ms.__file__).parents[1])
-
-
-def parameters(function):
-    """Compiled functions keep their signatures in the first lines of their docstrings."""
-    try:
-        names = list(inspect.signature(function).parameters)
-    except (TypeError, ValueError):
-        inside = function.__doc__.partition("(")[2].partition(")")[0]
-        names = [
-            part.partition("=")[0].partition(":")[0].split()[-1:] for part in inside.split(",")
-        ]
-        names = [name.lstrip("*") for found in names for name in found]
-    return [name for name in names if name not in ("self", "cls", "")]
-
-
-def test_the_double_has_cupys_names_and_signatures():
-    real = pytest.importorskip("cupy")
-    for path, members in double.API.items():
-        for member in members:
-            original = operator.attrgetter(f"{path}.{member.__name__}".lstrip("."))(real)
-            if not inspect.isclass(member):
-                assert parameters(member) == parameters(original), member
-                continue
-            for name in vars(member).keys() - double.READERS:
-                if not name.startswith("_"):
-                    ours, theirs = getattr(member, name), getattr(original, name)
-                    assert not callable(ours) or parameters(ours) == parameters(theirs), name
-    assert parameters(double.Device) == parameters(real.cuda.Device)
-    assert set(parameters(double.RawModule)) <= set(parameters(real.RawModule))
-    assert "__call__(self, grid, block, args, \\*, shared_mem=0)" in real.RawKernel.__call__.__doc__
-    offered = {
-        real: double.FUNCTIONS,
-        real.ndarray: double.VIEWS | double.METHODS | double.READERS | double.ATTRIBUTES,
-        real.RawKernel: {"shared_size_bytes", "max_dynamic_shared_size_bytes"},
-        real.cuda.MemoryPointer: {"ptr"},
-    }
-    assert [n for owner, names in offered.items() for n in names if not hasattr(owner, n)] == []

@@ -7,7 +7,6 @@ import pytest
 
 import msops as ms
 from msops import nn
-from tests.ut.gpu import cupy_double
 
 pytestmark = pytest.mark.filterwarnings("error::msops.common.errors.MsopsWarning")
 
@@ -50,16 +49,15 @@ def test_steps_match_the_cpu(cuda, mode):
 
 
 @pytest.mark.parametrize("optimizer", [nn.SGD, nn.Adam])
-def test_tensors_stay_on_the_device_through_a_step(mode, optimizer):
-    with cupy_double.installed() as cupy, cupy.cuda.Stream() as stream:
+def test_tensors_stay_on_the_device_through_a_step(mode, cupy, log, optimizer):
+    with cupy.cuda.Stream() as stream:
         ms.set_context(device_target="GPU")
         net, step = trainer(optimizer)
         first, (images, labels), _ = batches()
         step(*first)
         images, labels = cupy.asarray(images.asnumpy()), cupy.asarray(labels.asnumpy())
-        cupy_double.log.clear()
+        log.clear()
         loss = step(ms.Tensor(images), ms.Tensor(labels))
-        log = list(cupy_double.log)
     assert all(isinstance(x._data, cupy.ndarray) for x in (loss, *net.trainable_params()))
     assert {(event.device, event.stream) for event in log} == {(0, stream.ptr)}
     # Two convolutions and two poolings, their gradients, and no gradient for the images.
