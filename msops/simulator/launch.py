@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import io
 import linecache
 import warnings
@@ -12,9 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from msops.common.alignment import address
 from msops.kernels.gpu import simulator
 from msops.kernels.gpu.errors import KernelFault, KernelWarning
 from msops.kernels.gpu.launch import Launch
+from msops.kernels.gpu.simulator.allocations import DEVICE_ALIGNMENT, Extent
 from msops.kernels.gpu.simulator.function import SimulatedFunction
 from msops.simulator.arguments import warn
 
@@ -52,6 +55,34 @@ def run(function: SimulatedFunction, launch: Launch, arguments: tuple[Any, ...])
             "depend on the order in which blocks and threads are scheduled, so on a GPU they can "
             "change from run to run."
         )
+
+
+@contextlib.contextmanager
+def aligned_as_on_a_gpu(arguments: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """NumPy aligns its memory less than CUDA does, so the arrays go through copies that start
+    where an allocation would. A view keeps its place within its array."""
+    blocks: dict[Extent, NDArray[np.uint8]] = {}
+    written: list[tuple[int, int, int]] = []
+
+    def moved(array: NDArray[Any] | None) -> NDArray[Any] | None:
+        if array is None or not array.size:
+            return array
+        whole, (low, high) = Extent.of(_owner(array)), Extent.of(array)
+        if not whole.low <= low <= high <= whole.high:  # As `as_strided` can arrange.
+            return array
+        room = whole.high - whole.low + DEVICE_ALIGNMENT
+        block = blocks.setdefault(whole, np.empty(room, np.uint8))
+        shift = -address(block) % DEVICE_ALIGNMENT - whole.low
+        ctypes.memmove(address(block) + low + shift, low, high - low)
+        copy = np.ndarray(array.shape, array.dtype, block, address(array) + shift, array.strides)
+        copy.flags.writeable = array.flags.writeable
+        if array.flags.writeable:
+            written.append((low, address(block) + low + shift, high - low))
+        return copy
+
+    yield tuple(map(moved, arguments))
+    for target, source, size in written:
+        ctypes.memmove(target, source, size)
 
 
 def _owner(array: NDArray[Any]) -> NDArray[Any]:

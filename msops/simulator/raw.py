@@ -143,7 +143,8 @@ class RawKernel(_Code):
         self._run(plan, args, stream)
 
     def _run(self, plan: Launch, args: Sequence[Any], stream: Any) -> None:
-        launch.run(self._function, plan, arguments.pack(self._function.signature, args))
+        with launch.aligned_as_on_a_gpu(arguments.pack(self._function.signature, args)) as packed:
+            launch.run(self._function, plan, packed)
 
     def _sizes(self, name: str, given: tuple[int, ...]) -> tuple[Any, ...]:
         """CuPy takes only a tuple, and launches one block where none is asked for."""

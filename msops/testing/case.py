@@ -27,6 +27,7 @@ from msops.testing.sample import Sample, StandIn, is_built_in
 HostArray: TypeAlias = NDArray[Any]
 
 _MOST_PARTIAL_CASTS = 256
+_MOST_SHOWN = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +222,8 @@ class _Name(str):
 
 
 def _literal(array: HostArray) -> str:
-    values = array.ravel()[:48]
+    row = array.shape[-1] if array.ndim and 0 < array.shape[-1] <= _MOST_SHOWN else 1
+    values = array.ravel()[: _MOST_SHOWN // row * row]  # Whole rows, so that boxes stay boxes.
     if as_dtype(array.dtype) in FLOATS:
         digits = 17 if array.size == 1 else 6  # One element was picked for its very value.
         listed: Any = [float(f"{float(value):.{digits}g}") for value in values]

@@ -49,9 +49,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         strides: Sequence[int] | None = None,
         order: Any = "C",
     ) -> None:
-        shape = tuple(map(int, shape)) if isinstance(shape, Sequence) else np.ravel(_on_host(shape))
-        dtype = _checked(dtype)
-        memptr = memptr or alloc(max(int(math.prod(shape)), 0) * dtype.itemsize)
+        sizes = shape if isinstance(shape, Sequence) else np.ravel(_on_host(shape))
+        shape, dtype = tuple(operator.index(_on_host(size)) for size in sizes), _checked(dtype)
+        memptr = memptr or alloc(max(math.prod(shape), 0) * dtype.itemsize)
         self._memory, self.base = memptr.mem, None
         offset = memptr.ptr - memptr.mem.ptr
         self._host: Host = np.ndarray(shape, dtype, memptr.mem.bytes, offset, strides, order)
@@ -94,7 +94,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "shape":
-            self._host = self._host.reshape(value)
+            if not self._holds(reshaped := self._host.reshape(value)):
+                raise AttributeError("incompatible shape for a non-contiguous array")
+            self._host = reshaped
         elif name in ("real", "imag"):
             getattr(self, name)[...] = value
         else:
@@ -256,7 +258,7 @@ def compute(
 
     def wrap(value: Any) -> Any:
         nonlocal is_work
-        if not isinstance(value, np.ndarray | np.generic):
+        if not isinstance(value, np.ndarray | np.generic) and name not in names.COMPARE_WHOLE:
             return value
         for array in arrays:
             if value is array._host:

@@ -13,7 +13,7 @@ from msops.kernels.gpu import driver
 from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.errors import KernelFault, LaunchError
 from msops.kernels.gpu.launch import Launch
-from msops.simulator import raw
+from msops.simulator import arguments, launch, raw
 from msops.simulator.cupy import machine
 from msops.simulator.cupy.array import ndarray, require_current
 from msops.simulator.cupy.memory import Memory, MemoryPointer, pointer_at
@@ -60,7 +60,7 @@ class RawKernel(raw.RawKernel):
                 )
         machine.note("launch", self.name, stream)
         try:
-            super()._run(plan, values, stream)
+            launch.run(self._function, plan, arguments.pack(self._function.signature, values))
         except KernelFault:
             self._refuse_stored_pointers(values)
             raise

@@ -60,6 +60,7 @@ ARRAY_READERS = _words("""
     __bool__ __complex__ __float__ __format__ __int__ __repr__ __str__ item tobytes tofile tolist
 """)
 
+COMPARE_WHOLE = _words("allclose array_equal array_equiv")  # NumPy gives a bool, and CuPy an array.
 TAKE_HOST_ARRAYS = _words("""
     array_split choice diag diagflat einsum full full_like histogram histogram2d histogramdd
     linspace ones_like pad permutation reshape roll split take tile zeros_like

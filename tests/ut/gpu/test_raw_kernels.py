@@ -42,6 +42,10 @@ extern "C" __global__ void last_of_shared(int* out, int count) {
   out[0] = numbers[count - 1];
 }
 
+extern "C" __global__ void offsets(size_t* first, size_t* second) {
+  first[0] = size_t(first) % 256, second[0] = size_t(second) % 256 + first[0] + first[1];
+}
+
 __global__ void mangled() {}
 """
 MODULE = RawModule(code=CODE, options=("-DSIGN=-1", "-O3"), name_expressions=["apply<double>"])
@@ -110,6 +114,13 @@ def test_launches_that_cupy_or_a_gpu_would_refuse():
     kernel.max_dynamic_shared_size_bytes = 80_000
     pickle.loads(pickle.dumps(kernel))((0,), (1,), (out, 20_000), shared_mem=80_000)
     assert out[0] == 20_000  # CuPy launches one block for none.
+
+
+def test_an_array_is_aligned_as_on_a_gpu_and_its_views_stay_views():
+    for size in range(4, 12):
+        x = np.full(size, 1000, np.uint64)
+        MODULE.get_function("offsets")((1,), (1,), (x, x[1:]))
+        assert x[:3].tolist() == [0, 1008, 1000]
 
 
 def test_a_race_names_the_line_of_this_file():

@@ -30,6 +30,7 @@ SHIFT = """extern "C" __global__ void shift(const float* x, float* y, int by) {
         "x[x > 4][::-2]",
         "x[xp.array([2, 0]), 1:]",
         "x[1, 2] * x.max()",
+        "xp.allclose(x, x + 1)",
         "xp.concatenate([x, xp.ones((1, 4))]).cumsum(axis=0)",
         "xp.linalg.norm(xp.fft.rfft(x), axis=1)",
         "xp.stack(xp.unique(x % 3, return_counts=True))",
