@@ -17,7 +17,7 @@ from msops.kernels.build.sources import Source, macro_flags, macro_text
 from msops.kernels.cpu.kernel import CpuKernel
 from msops.kernels.cpu.toolchain import INCLUDE_FOLDER, KERNEL_FLAGS, get_toolchain, run_compiler
 from msops.kernels.gpu.kernel import CudaKernel
-from msops.kernels.gpu.simulator import worker
+from msops.kernels.gpu.simulator import dialect, worker
 from msops.kernels.gpu.simulator.build import host_text
 from msops.kernels.gpu.source import Setup
 
@@ -86,6 +86,7 @@ def cpp_units():
     What is left are headers that only generated code includes.
     """
     left, units = set(files(".cpp", ".h")) - OLD, []
+    left -= set(dialect.INCLUDE_FOLDER.rglob("*.h"))  # CUDA: gpu/test_dialect.py checks these.
     for path in sorted(files(".cpp"), key=OLD.__contains__):
         reached = Source(path, (INCLUDE_FOLDER,)).contents.keys()
         if reached & left:

@@ -76,7 +76,7 @@ struct IfMember<Member Struct::*> {
                                   void(sizeof(decltype(T::name))))>              \
       : Field<decltype(T::name), MSOPS_OFFSET_OF(T, name)> {};
 
-#ifdef __CUDACC_RTC__
+#if defined(__CUDACC_RTC__) && !defined(MSOPS_SIMULATOR)
 #define MSOPS_OFFSET_OF(T, name) unsigned(__INTADDR__(&static_cast<T*>(nullptr)->name))
 #else
 #define MSOPS_OFFSET_OF(T, name) __builtin_offsetof(T, name)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib.machinery
+import json
 import os
 import re
 import shutil
@@ -18,6 +20,7 @@ from typing import Any, NamedTuple
 
 from msops.common.errors import BackendError, CompileError
 from msops.kernels.build import cache
+from msops.kernels.gpu import everyday
 from msops.kernels.gpu.source import PLAIN, Setup, program_text
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
@@ -38,8 +41,8 @@ class Cubin(NamedTuple):
 def _library() -> tuple[Any, str]:
     """NVRTC and the folder of CUDA's headers."""
     advice = (
-        "Run: pip install 'cuda-toolkit[nvrtc,cudart,crt]==13.0.*' cuda-pathfinder (for CUDA 12, "
-        "'cuda-toolkit[nvrtc,cudart,nvcc]==12.*')."
+        "Run: pip install 'cuda-toolkit[nvrtc,cudart,crt,cccl]==13.0.*' cuda-pathfinder (for "
+        "CUDA 12, 'cuda-toolkit[nvrtc,cudart,nvcc,cccl]==12.*')."
     )
     try:
         from cuda import pathfinder
@@ -74,6 +77,19 @@ def include_folders() -> tuple[Path, ...]:
         if (folder / _WMMA).is_file() and _major_version(folder) in (None, version()[0]):
             return tuple(dict.fromkeys([headers, folder]))
     return (headers,)
+
+
+@functools.cache
+def _library_folders() -> tuple[Path, ...]:
+    """The headers of CCCL, which cooperative groups need, and of CuPy, where they are installed."""
+    from cuda import pathfinder
+
+    cccl = pathfinder.find_nvidia_header_directory("cccl")
+    cupy = importlib.machinery.PathFinder.find_spec("cupy")  # Without importing it.
+    folders = [Path(cccl)] if cccl else []
+    if cupy and cupy.origin:
+        folders.append(Path(cupy.origin).with_name("_core") / "include")
+    return tuple(folders)
 
 
 def _major_version(folder: Path) -> int | None:
@@ -113,7 +129,7 @@ def architectures() -> tuple[int, ...]:
 
 def settings() -> str:
     """All that a compile depends on besides its text and target, for cache keys."""
-    return repr((version(), OPTIONS, has_wmma()))
+    return repr((version(), OPTIONS, has_wmma(), everyday.settings()))
 
 
 def compile_text(
@@ -127,7 +143,10 @@ def compile_text(
             "supports this GPU."
         )
     flags = [*OPTIONS, f"--gpu-architecture=sm_{arch}", *options]
-    flags += [f"-I{folder}" for folder in include_folders()]
+    flags += [f"-I{folder}" for folder in (*include_folders(), *_library_folders())]
+    definitions, text = everyday.supply(text)
+    first_line = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n"
+    text = everyday.NVRTC_PRELUDE + definitions + first_line + text
     program = ctypes.c_void_p()
     _call("nvrtcCreateProgram", ctypes.byref(program), text.encode(), name.encode(), 0, None, None)
     try:

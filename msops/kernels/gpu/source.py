@@ -47,9 +47,11 @@ class Setup(NamedTuple):
 PLAIN = Setup()
 
 
-def program_text(path: Path, expression: str, setup: Setup, folders: Sequence[Path] = ()) -> str:
+def program_text(path: Path, expression: str, setup: Setup) -> str:
     """The file with its macros, and the variables from which `Signature` is read."""
-    text = setup.macros + read_source(path, folders).text + _signature_text(expression)
+    # Ours comes first, out of the reach of a macro named T.
+    text = read_source(INCLUDE_FOLDER / "signature.cuh").text
+    text += setup.macros + read_source(path).text + _signature_text(expression)
     if setup.structs:
         text += describing_text(setup.structs) + _LAYOUTS.format(expression)
     return text
@@ -57,7 +59,6 @@ def program_text(path: Path, expression: str, setup: Setup, folders: Sequence[Pa
 
 def _signature_text(expression: str) -> str:
     return (
-        f"{read_source(INCLUDE_FOLDER / 'signature.cuh').text}\n"
         f'#line 1 "the instantiation {expression}"\n'
         'extern "C" { __device__ MSOPS_ABI_EXPORT '
         f"msops_abi::Signature<decltype(&{expression})> msops_signature{{}}; }}\n"

@@ -1,25 +1,38 @@
-// The CUDA language, for a host compiler. It includes nothing, so that a kernel compiles fast.
+// The CUDA language, for a host compiler. It includes nothing of the host's, and dialect.py adds
+// the larger headers only to kernels that use them, so that a kernel compiles fast.
 #pragma once
 
 #define MSOPS_SIMULATOR 1
 #define __CUDA_ARCH__ 900
+#define __CUDACC__ 1
+#define __CUDACC_RTC__ 1
+#define __CUDACC_VER_MAJOR__ 13
+#define __CUDACC_VER_MINOR__ 0
+#define CUDART_VERSION 13000
 
 #define __global__ inline
 #define __device__
 #define __host__
-#define __constant__
+#define __constant__ __attribute__((used))  // Or one that only the host writes is folded away.
+#define __managed__
 #define __grid_constant__
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
+#define __maxnreg__(registers)
 #define __align__(n) __attribute__((aligned(n)))
+#define __builtin_align__(n) __align__(n)
 // Thread-local storage only marks the variable in the symbol table. The alignment leaves a gap
 // after each one, so that an overrun never lands in its neighbour.
 #define __shared__ __attribute__((aligned(65536))) thread_local
 
 using size_t = decltype(sizeof 0);
 using ptrdiff_t = long;
-#define NULL nullptr
+using clock_t = long;
+#define NULL __null
+#define MSOPS_OFFSETOF(type, member) __builtin_offsetof(type, member)
+#define MSOPS_INFINITY __builtin_inff()
+#define MSOPS_NAN __builtin_nanf("")
 
 #define MSOPS_SIM_VECTORS(name, T)                                                   \
   struct alignas(2 * sizeof(T)) name##2 { T x, y; };                                 \
@@ -38,7 +51,13 @@ MSOPS_SIM_VECTORS(longlong, long long)
 MSOPS_SIM_VECTORS(ulonglong, unsigned long long)
 MSOPS_SIM_VECTORS(float, float)
 MSOPS_SIM_VECTORS(double, double)
-using dim3 = uint3;
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+  constexpr operator uint3() const { return {x, y, z}; }
+};
 
 constexpr int warpSize = 32;
 
@@ -55,13 +74,19 @@ int msops_sim_printf(const char* format, ...);
 }
 #pragma GCC visibility pop
 
+// Every static shared variable is at a fixed distance from this one.
+static __shared__ char msops_sim_shared_anchor;
+
 #define printf msops_sim_printf
-#define assert(condition) ((condition) ? void() : msops_sim_fail("assert(" #condition ") failed"))
+#define assert(...) ((__VA_ARGS__) ? void() : msops_sim_fail("assert(" #__VA_ARGS__ ") failed"))
 #define __trap() msops_sim_fail("__trap() was called")
+#define __brkpt() msops_sim_fail("__brkpt() was called")
+#define __assume(condition) assert(condition)
 #define __builtin_assume(condition) assert(condition)
 
 inline void* memcpy(void* to, const void* from, size_t n) { return msops_sim_copy(to, from, n); }
 inline void* memset(void* to, int value, size_t n) { return msops_sim_fill(to, value, n); }
+inline void* operator new(size_t, void* place) noexcept { return place; }
 
 namespace msops_sim {
 
@@ -99,6 +124,8 @@ template <class... P> inline void call(void (*kernel)(P...), void* const* argume
 
 }  // namespace msops_sim
 
+#include "casts.h"
+#include "library.h"
 #include "sync.h"
 
 // Memory.
@@ -107,26 +134,11 @@ template <class T> inline T __ldg(const T* from) { return *from; }
 template <class T> inline T __ldca(const T* from) { return *from; }
 template <class T> inline T __ldcg(const T* from) { return *from; }
 template <class T> inline T __ldcs(const T* from) { return *from; }
+template <class T> inline T __ldlu(const T* from) { return *from; }
+template <class T> inline T __ldcv(const T* from) { return *from; }
+template <class T> inline void __stwb(T* to, msops_sim::Same<T> value) { *to = value; }
+template <class T> inline void __stwt(T* to, msops_sim::Same<T> value) { *to = value; }
 template <class T> inline void __stcg(T* to, msops_sim::Same<T> value) { *to = value; }
 template <class T> inline void __stcs(T* to, msops_sim::Same<T> value) { *to = value; }
 
-#define MSOPS_SIM_ATOMIC(name, result)                                    \
-  template <class T> inline T name(T* address, msops_sim::Same<T> value) { \
-    return msops_sim::atomic(address, [=](T old) -> T { return result; }); \
-  }
-MSOPS_SIM_ATOMIC(atomicAdd, old + value)
-MSOPS_SIM_ATOMIC(atomicSub, old - value)
-MSOPS_SIM_ATOMIC(atomicMin, value < old ? value : old)
-MSOPS_SIM_ATOMIC(atomicMax, value > old ? value : old)
-MSOPS_SIM_ATOMIC(atomicAnd, old & value)
-MSOPS_SIM_ATOMIC(atomicOr, old | value)
-MSOPS_SIM_ATOMIC(atomicXor, old ^ value)
-MSOPS_SIM_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
-MSOPS_SIM_ATOMIC(atomicExch, value)
-
-template <class T>
-inline T atomicCAS(T* address, msops_sim::Same<T> expected, msops_sim::Same<T> value) {
-  return msops_sim::atomic(address, [=](T old) { return old == expected ? value : old; });
-}
-
-#include <math_functions.h>
+#include "math_functions.h"

@@ -1,15 +1,25 @@
-// CUDA's mathematical functions and intrinsics, on the host's own library.
+// The mathematical functions and intrinsics that most kernels use, on the host's own library.
+// special_functions.h, rounding.h and intrinsics.h have the others.
 #pragma once
+
+namespace msops_sim {
+// As in <cmath>, integers and mixed types compute in double. Other types find their own overloads.
+template <class T> using IfInteger = decltype(int(T() % 2));
+template <class A, class B> using IfNumbers = decltype(int(A() * B()));
+}  // namespace msops_sim
 
 #define MSOPS_SIM_UNARY(name)                                    \
   inline float name##f(float x) { return __builtin_##name##f(x); } \
   inline float name(float x) { return __builtin_##name##f(x); }    \
-  inline double name(double x) { return __builtin_##name(x); }
+  inline double name(double x) { return __builtin_##name(x); }   \
+  template <class T, msops_sim::IfInteger<T> = 0>                \
+  inline double name(T x) { return __builtin_##name(x); }
 #define MSOPS_SIM_BINARY(name)                                                 \
   inline float name##f(float x, float y) { return __builtin_##name##f(x, y); }   \
   inline float name(float x, float y) { return __builtin_##name##f(x, y); }      \
   inline double name(double x, double y) { return __builtin_##name(x, y); }      \
-  template <class A, class B> inline double name(A x, B y) { return __builtin_##name(x, y); }
+  template <class A, class B, msops_sim::IfNumbers<A, B> = 0>                    \
+  inline double name(A x, B y) { return __builtin_##name(x, y); }
 MSOPS_SIM_UNARY(fabs) MSOPS_SIM_UNARY(sqrt) MSOPS_SIM_UNARY(cbrt)
 MSOPS_SIM_UNARY(exp) MSOPS_SIM_UNARY(exp2) MSOPS_SIM_UNARY(expm1)
 MSOPS_SIM_UNARY(log) MSOPS_SIM_UNARY(log2) MSOPS_SIM_UNARY(log10) MSOPS_SIM_UNARY(log1p)
@@ -21,8 +31,22 @@ MSOPS_SIM_UNARY(erf) MSOPS_SIM_UNARY(erfc) MSOPS_SIM_UNARY(lgamma) MSOPS_SIM_UNA
 MSOPS_SIM_UNARY(floor) MSOPS_SIM_UNARY(ceil) MSOPS_SIM_UNARY(trunc)
 MSOPS_SIM_UNARY(round) MSOPS_SIM_UNARY(rint) MSOPS_SIM_UNARY(nearbyint)
 MSOPS_SIM_BINARY(pow) MSOPS_SIM_BINARY(atan2) MSOPS_SIM_BINARY(hypot) MSOPS_SIM_BINARY(fmod)
-MSOPS_SIM_BINARY(fmin) MSOPS_SIM_BINARY(fmax) MSOPS_SIM_BINARY(copysign)
-MSOPS_SIM_BINARY(remainder) MSOPS_SIM_BINARY(nextafter)
+MSOPS_SIM_BINARY(copysign) MSOPS_SIM_BINARY(remainder) MSOPS_SIM_BINARY(nextafter)
+
+// Unlike the host's, a device's put -0 below +0, and pass over a signalling NaN too.
+#define MSOPS_SIM_EXTREME(name, beats, wins_tie)                                              \
+  template <class T> inline T msops_sim_##name(T x, T y) {                                    \
+    return x beats y || y != y || (x == y && bool(__builtin_signbit(x)) == wins_tie) ? x : y; \
+  }                                                                                           \
+  inline float name##f(float x, float y) { return msops_sim_##name(x, y); }                   \
+  inline float name(float x, float y) { return msops_sim_##name(x, y); }                      \
+  inline double name(double x, double y) { return msops_sim_##name(x, y); }                   \
+  template <class A, class B, msops_sim::IfNumbers<A, B> = 0>                                 \
+  inline double name(A x, B y) { return msops_sim_##name<double>(x, y); }
+MSOPS_SIM_EXTREME(fmin, <, true)
+MSOPS_SIM_EXTREME(fmax, >, false)
+
+inline float pow(float x, int n) { return __builtin_powf(x, n); }
 
 inline float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
@@ -32,16 +56,6 @@ inline float rsqrt(float x) { return 1 / sqrt(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float nanf(const char*) { return __builtin_nanf(""); }
 inline double nan(const char*) { return __builtin_nan(""); }
-
-// The argument is reduced exactly, so the zeros are exact, as they are on a device.
-inline double sinpi(double x) {
-  double turn = remainder(x, 2.0);
-  if (fabs(turn) > 0.5) turn = copysign(1.0, turn) - turn;
-  return double(__builtin_sinl(3.14159265358979323846264338327950288L * turn));
-}
-inline double cospi(double x) { return sinpi(0.5 - fabs(remainder(x, 2.0))); }
-inline float sinpif(float x) { return float(sinpi(x)); }
-inline float cospif(float x) { return float(cospi(x)); }
 
 #define MSOPS_SIM_FLOATING(T)                             \
   inline bool isnan(T x) { return __builtin_isnan(x); }       \
@@ -53,6 +67,10 @@ inline float cospif(float x) { return float(cospi(x)); }
   inline T max(T x, T y) { return fmax(x, y); }
 MSOPS_SIM_FLOATING(float)
 MSOPS_SIM_FLOATING(double)
+inline double min(float x, double y) { return fmin(x, y); }
+inline double min(double x, float y) { return fmin(x, y); }
+inline double max(float x, double y) { return fmax(x, y); }
+inline double max(double x, float y) { return fmax(x, y); }
 
 // Only the pairs that CUDA has: min(int, long long) is as ambiguous here as it is there.
 #define MSOPS_SIM_ORDER(Result, A, B)                                         \
@@ -73,7 +91,9 @@ inline float __logf(float x) { return log(x); }
 inline float __sinf(float x) { return sin(x); }
 inline float __cosf(float x) { return cos(x); }
 inline float __powf(float x, float y) { return pow(x, y); }
-inline float __fdividef(float x, float y) { return x / y; }
+inline float __fdividef(float x, float y) {
+  return fabs(y) > 0x1p126f ? x * copysign(0.0f, y) : x / y;
+}
 inline float __saturatef(float x) { return fmin(fmax(x, 0.0f), 1.0f); }
 inline float __fadd_rn(float x, float y) { return x + y; }
 inline float __fsub_rn(float x, float y) { return x - y; }
@@ -104,14 +124,4 @@ inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned __umulhi(unsigned x, unsigned y) { return 1ull * x * y >> 32; }
 inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {
   return static_cast<unsigned __int128>(x) * y >> 64;
-}
-inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
-  return (1ull * high << 32 | low) >> (shift & 31);
-}
-inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
-  unsigned result = 0;
-  for (int i = 0; i < 4; ++i) {
-    result |= unsigned((1ull * high << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
-  }
-  return result;
 }

@@ -1,6 +1,5 @@
 // The process in which kernels run. It serves one launch after another, and ends at a fault.
 #include "barriers.h"
-#include "halves.h"
 #include "hooks.h"
 
 #include <dlfcn.h>

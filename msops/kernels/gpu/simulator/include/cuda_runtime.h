@@ -1,1 +1,0 @@
-// Nothing to add: language.h precedes every kernel.
