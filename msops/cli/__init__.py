@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import msops
-from msops.cli import bench, check, explain, info, new, simulate
+from msops.cli import bench, check, explain, info, new, profile, simulate
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="msops", description="Write, prove and time operators.")
     parser.add_argument("--version", action="version", version=f"msops {msops.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (info, new, check, bench, explain, simulate):
+    for module in (info, new, check, bench, profile, explain, simulate):
         name, summary = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)

@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", default="float32", choices=sorted(d.name for d in FLOATS))
 
 
-def _grown(case: Case, dtype: DType, elements: int) -> Case:
+def grown(case: Case, dtype: DType, elements: int) -> Case:
     """Inner axes grow to 64 and the first takes the rest, as far as the operator accepts that."""
     if case.data_dtype and case.cast(dtype).is_accepted():
         case = case.cast(dtype)
@@ -133,5 +133,5 @@ def run(options: argparse.Namespace) -> int:
         if not cases:
             raise ValueError(f"'{kind.__name__}' has no sample to time. See register_samples.")
         largest = max(cases, key=lambda case: sum(s.size for s in case.inputs + case.outputs))
-        _bench(_grown(largest, as_dtype(options.dtype), options.elements))
+        _bench(grown(largest, as_dtype(options.dtype), options.elements))
     return 0

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--source", action="store_true", help="also print the C++ or CUDA")
 
 
-def _parse(text: str) -> Any:
+def parse_argument(text: str) -> Any:
     if match := _TENSOR.fullmatch(text):
         sizes = re.findall(r"\d+|\?", match[2] or match[4] or "")
         shape = [None if size == "?" else int(size) for size in sizes]
@@ -53,7 +53,7 @@ def _parse(text: str) -> Any:
         return named if isinstance(named, msops.DType) else text
 
 
-def _find(target: str) -> Any:
+def find_callable(target: str) -> Any:
     place, colon, name = target.rpartition(":")
     if not colon:
         return (
@@ -67,10 +67,10 @@ def _find(target: str) -> Any:
 
 
 def run(options: argparse.Namespace) -> int:
-    function = _find(options.target)
+    function = find_callable(options.target)
     pairs = [text.rpartition("=") for text in options.arguments]
-    args = [_parse(value) for name, _, value in pairs if not name]
-    kwargs = {name: _parse(value) for name, _, value in pairs if name}
+    args = [parse_argument(value) for name, _, value in pairs if not name]
+    kwargs = {name: parse_argument(value) for name, _, value in pairs if name}
     if isinstance(function, type):
         has_samples = not pairs and issubclass(function, Primitive)
         samples = [s for s in samples_for(function) if s.raises is None] if has_samples else []

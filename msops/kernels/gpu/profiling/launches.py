@@ -41,9 +41,10 @@ class LaunchProfile:
         # With the author's lines that led to each step, innermost first.
         self._steps: list[tuple[list[Line], Counts]] = []
         stacks = lines_of(program.library, traced.steps["calls"].tolist())
-        for stack, counts in zip(stacks, count_steps(traced), strict=True):
-            if stack and stack[0].is_cudas:  # A device has an instruction where this has branches.
-                counts = counts._replace(divergent_branches=0, warp_steps=0, lane_steps=0)
+        is_access = traced.steps["action"] != trace.Action.CONTROL
+        for stack, counts, accesses in zip(stacks, count_steps(traced), is_access, strict=True):
+            if stack and stack[0].is_cudas:  # A device has one instruction for all its branches.
+                counts = counts._replace(divergent_branches=0) if accesses else Counts()
             self._steps.append(([line for line in stack if line.is_authors], counts))
         self.total = Counts.total(counts for _, counts in self._steps)
         by_line = defaultdict(list)
