@@ -22,7 +22,8 @@ SECTIONS = {
     "Using msops": ["install", "guide", "operators", "execution", "mindspore", "performance"],
     "In other frameworks": ["torch-compile", "torch", "mindspore-bridge"],
     "Writing an operator": ["tutorial", "plugins", "cupy"],
-    "Back ends": ["cpu", "cpu-pooling", "cpu-convolution", "cuda", "simulator", "cuda-kernels"],
+    "Back ends": ["cpu", "cpu-pooling", "cpu-convolution", "cuda", "cuda-kernels"],
+    "CUDA with no GPU": ["simulator", "simulator-language"],
     "The project": ["architecture", "development"],
 }
 

@@ -28,7 +28,7 @@ _WRAP_FLAG = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
 
 RUNTIME_FLAGS = (*COMMON_FLAGS, "-O2", "-shared", "-U_FORTIFY_SOURCE", "-Wno-frame-address")
 # GCC does not report the load of a struct, such as a half, that goes straight into a call.
-_GCC_INLINING = ("-finline-functions", "-finline-limit=2000")
+_GCC_INLINING = ("-finline-small-functions", "-finline-functions", "-finline-limit=2000")
 
 
 def kernel_flags(toolchain: Toolchain) -> tuple[str, ...]:

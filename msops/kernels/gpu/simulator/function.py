@@ -18,7 +18,6 @@ from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.errors import KernelFault, KernelWarning
 from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, Device, Dim3
 from msops.kernels.gpu.simulator import schedules, trace, watch
-from msops.kernels.gpu.simulator.build import HEADERS
 from msops.kernels.gpu.simulator.job import Job, Options
 from msops.kernels.gpu.simulator.program import Program
 from msops.kernels.gpu.simulator.unwritten import harmful_read
@@ -125,7 +124,7 @@ _functions: dict[tuple[str, str, Setup], SimulatedFunction] = {}
 
 
 def load(path: Path, expression: str, setup: Setup = PLAIN) -> SimulatedFunction:
-    key = (read_source(path, HEADERS).text, expression, setup)
+    key = (read_source(path).text, expression, setup)
     return _functions.get(key) or _functions.setdefault(
         key, SimulatedFunction(path, expression, setup)
     )
