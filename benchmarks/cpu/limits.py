@@ -1,40 +1,15 @@
-"""Jobs that run at the machine's limits: its peak arithmetic, and a plain copy."""
+"""Jobs that run at the machine's limits."""
 
 from __future__ import annotations
 
-import numpy as np
-
 import msops as ms
 from benchmarks.cpu.cases import Job
-from msops.common.spec import OpSpec
-from msops.kernels import memory
-from msops.kernels.cpu.kernel import CpuKernel
-
-PEAK_FLOPS = 3 << 29  # Those of one run of `peak`.
-_CHUNKS, _CHAINS = 256, 12
-
-
-class _Limits(CpuKernel):
-    file = "limits.cpp"
+from msops.kernels.cpu import limits
 
 
 def peak(mask: int = 2**256 - 1) -> Job:
-    kernel = _Limits(OpSpec("Peak"))
-    steps = PEAK_FLOPS // (2 * _CHAINS * _CHUNKS * kernel.lanes(ms.float32))
-    kernel.bind("multiply_add", (_CHUNKS, steps))
-    factor, sums = np.full(16, 0.5, np.float32), np.empty(_CHUNKS, np.float32)
-
-    def run() -> None:
-        with ms.use_cores(mask):
-            kernel.launch([factor], None, [sums])
-
-    return Job(run)
+    return Job(ms.use_cores(mask)(limits.peak()))
 
 
 def copy(traffic: int) -> Job:
-    """Reads half of `traffic` bytes and writes the other half."""
-    kernel, size = _Limits(OpSpec("Copy")), traffic // 128 * 16
-    kernel.bind("copy", size)
-    x, y = (memory.empty((size,), np.dtype(np.float32)) for _ in range(2))
-    x[:] = 1
-    return Job(lambda: kernel.launch([x], None, [y]))
+    return Job(limits.copy(traffic))

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from benchmarks.cpu.cases import LAYOUTS, TINY, FamilyLayer, Function, Layer
-from benchmarks.cpu.limits import PEAK_FLOPS
 from benchmarks.cpu.race import BenchmarkError, Entrant, Track
+from msops.kernels.cpu.limits import PEAK_FLOPS
 
 MSOPS, TORCH, ONNX = "with_msops", "with_torch", "with_onnxruntime"
 

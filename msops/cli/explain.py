@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=BACKENDS)
     parser.add_argument("--grad", action="store_true", help="explain the first input's gradient")
     parser.add_argument("--freeze", action="store_true", help="compile as jit(freeze=True) does")
+    parser.add_argument("--time", action="store_true", help="also run it, and time each step")
     parser.add_argument("--source", action="store_true", help="also print the C++ or CUDA")
 
 
@@ -87,6 +88,8 @@ def run(options: argparse.Namespace) -> int:
     with msops.use_backend(options.backend) if options.backend else contextlib.nullcontext():
         explanation = msops.explain(function, *args, **kwargs)
     print(explanation)
+    if options.time:
+        print(f"\n{explanation.time()}")
     if options.source:
         print(f"\n{explanation.source or 'No step compiles any code.'}")
     return 0

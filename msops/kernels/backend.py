@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
@@ -19,6 +19,7 @@ from msops.common.spec import Array, Arrays, Shape
 from msops.common.validator import Validator
 from msops.infer.elementwise.chain import Chain
 from msops.kernels import memory
+from msops.kernels.launches import Launch, Replay, one_by_one
 
 BACKENDS = ("reference", "cpu", "cuda", "cuda-sim")
 
@@ -73,6 +74,10 @@ class Backend:
 
     def compile_chains(self, chains: Iterable[Chain]) -> None:
         """Offers the elementwise chains of a whole graph, if they are quicker built together."""
+
+    def replay_of(self, launches: Sequence[Launch]) -> Replay:
+        """The function that makes these launches on a frame."""
+        return one_by_one(launches)
 
     def synchronize(self) -> None:
         """Waits for the launches made so far."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from msops.infer.elementwise.chain import Chain
 from msops.kernels.backend import Backend
 from msops.kernels.cpu.elementwise.library import compile_together
 from msops.kernels.cpu.movement.layout import copy_into
+from msops.kernels.cpu.replay import in_batches
 from msops.kernels.cpu.toolchain import get_toolchain
+from msops.kernels.launches import Launch, Replay
 
 
 class CpuBackend(Backend):
@@ -32,3 +34,6 @@ class CpuBackend(Backend):
 
     def compile_chains(self, chains: Iterable[Chain]) -> None:
         compile_together(chains)
+
+    def replay_of(self, launches: Sequence[Launch]) -> Replay:
+        return in_batches(launches)

@@ -136,7 +136,16 @@ class CpuKernel(KernelMod):
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         if status := self._launcher(inputs, workspace, outputs, _selected_cores()):
-            raise self.error(status, inputs)
+            self.handle_status(status, inputs, workspace, outputs)
+
+    def sole_launcher(self) -> Launcher | None:
+        """The C++ function, if `launch` does no more than call it. A graph then calls it itself."""
+        is_plain = type(self).launch is CpuKernel.launch
+        return self._launcher if is_plain and self._launcher is not _unbound else None
+
+    def handle_status(self, status: int, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
+        """What follows a launch that did not return 0."""
+        raise self.error(status, inputs)
 
     def error(self, status: int, inputs: Arrays) -> Exception:
         """The exception for a function that returned `status` and not 0."""

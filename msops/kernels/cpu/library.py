@@ -27,7 +27,7 @@ Launcher: TypeAlias = Callable[[Arrays, Array, Arrays, bytes | None], int]
 _PYTHON_FUNCTIONS = (
     "PySequence_Size", "PySequence_GetItem", "Py_DecRef", "PyType_IsSubtype", "PyBytes_AsString",
     "PyBytes_Size", "PyLong_FromLong", "PyErr_SetString", "PyEval_SaveThread",
-    "PyEval_RestoreThread", "PyCFunction_NewEx",
+    "PyEval_RestoreThread", "PyCFunction_NewEx", "PyLong_AsLong",
 )  # fmt: skip
 
 # What MSOPS_KERNEL adds for a file whose functions take named structs.
@@ -122,6 +122,12 @@ def get_library(
     return library
 
 
+def replayer(table: bytes) -> Callable[[Arrays, int, bytes | None], int]:
+    """(frame, first launch, cores) -> status * 2**32 + the number of launches made by then."""
+    replay: Callable[[Arrays, int, bytes | None], int] = _runtime().msops_bind_replay(table)
+    return replay
+
+
 def _load(binary: Path, source: Path) -> ctypes.PyDLL:
     try:
         return ctypes.PyDLL(str(binary))
@@ -149,6 +155,6 @@ def _runtime() -> Any:
     ]
     oversubscribed = threads > len(cores.allowed_cores())
     runtime.msops_start((ctypes.c_void_p * len(table))(*table), threads, oversubscribed)
-    runtime.msops_bind.argtypes = (ctypes.py_object,)
-    runtime.msops_bind.restype = ctypes.py_object
+    for bind in (runtime.msops_bind, runtime.msops_bind_replay):
+        bind.argtypes, bind.restype = (ctypes.py_object,), ctypes.py_object
     return runtime

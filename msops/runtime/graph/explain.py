@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from msops.common.spec import UNKNOWN, Array, OpSpec, TensorSpec
@@ -15,6 +16,7 @@ from msops.runtime.graph.ir import Node, Value
 from msops.runtime.graph.jit import Compiled
 from msops.runtime.graph.plan import Plan, Stage
 from msops.runtime.graph.program import Program
+from msops.runtime.graph.timing import Timing, time_plans
 from msops.runtime.prepared import spec_of
 
 
@@ -32,11 +34,17 @@ class Step:
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """A compiled graph. Print it, or read its `steps`, `arena_size` and `source`."""
+    """A compiled graph. Print it, `time` it, or read its `steps`, `arena_size` and `source`."""
 
     steps: tuple[Step, ...]
     arena_size: int
     _text: str
+    _time: Callable[[int], Timing] = field(compare=False)
+
+    def time(self, repeats: int = 9) -> Timing:
+        """Runs the graph on `cpu`, and gives each step's median time and share of the machine's
+        limit. No Parameter is written. Inputs that are only shapes get numbers of their own."""
+        return self._time(repeats)
 
     @property
     def source(self) -> str:
@@ -68,10 +76,13 @@ def explain(fn: Callable[..., Any], *inputs: Any, **kwargs: Any) -> Explanation:
     program, tensors, device = compiled.compile(inputs, kwargs)
     assert program is not None
     with program.backend.scope(device):
-        return describe(program, list(_plans(program, tensors)))
+        arrays = _known_arrays(program, tensors)
+        return describe(program, list(_plans(program, tensors, arrays)), arrays)
 
 
-def describe(program: Program, plans: Sequence[Plan | None]) -> Explanation:
+def describe(
+    program: Program, plans: Sequence[Plan | None], arrays: Mapping[Value, Array]
+) -> Explanation:
     """`plans` has one for each stage, or None for a stage that is planned only at run time."""
     steps = {
         node.outputs: _step(program, node, plan, index)
@@ -81,21 +92,25 @@ def describe(program: Program, plans: Sequence[Plan | None]) -> Explanation:
     }
     arena_size = max((plan.arena_size for plan in plans if plan), default=0)
     text = "\n".join(_lines(program, steps, arena_size))
-    return Explanation(tuple(steps.values()), arena_size, text)
+    return Explanation(tuple(steps.values()), arena_size, text, partial(time_plans, plans, arrays))
 
 
-def _plans(program: Program, inputs: list[Tensor]) -> Iterator[Plan | None]:
-    """Plans each stage that needs no launch to be planned."""
+def _known_arrays(program: Program, inputs: list[Tensor]) -> dict[Value, Array]:
     graph = program.graph
-    specs = {v: TensorSpec(x.shape, x.dtype) for v, x in zip(graph.inputs, inputs, strict=True)}
-    arrays: dict[Value, Array] = {
-        **{v: x._data for v, x in zip(graph.inputs, inputs, strict=True)},
-        **{v: parameter._data for v, parameter in graph.parameters.items()},
-        **graph.constants,
-    }
+    held = {**dict(zip(graph.inputs, inputs, strict=True)), **graph.parameters}
+    arrays = {v: x._data for v, x in held.items() if not isinstance(x._data, Placeholder)}
+    return arrays | graph.constants
+
+
+def _plans(
+    program: Program, inputs: list[Tensor], arrays: Mapping[Value, Array]
+) -> Iterator[Plan | None]:
+    """Plans each stage that needs no launch to be planned."""
+    pairs = zip(program.graph.inputs, inputs, strict=True)
+    specs = {value: TensorSpec(x.shape, x.dtype) for value, x in pairs}
 
     def known_spec(stage: Stage, value: Value) -> TensorSpec | None:
-        if value in arrays and not isinstance(arrays[value], Placeholder):
+        if value in arrays:
             return spec_of(arrays[value], with_value=value in stage.valued)
         spec = specs.get(value, value.spec)
         return None if UNKNOWN in spec.shape or value in stage.valued else spec

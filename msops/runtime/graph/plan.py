@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from operator import itemgetter
 from typing import Any
 
 from msops.common.dtype import uint8
 from msops.common.spec import Array, Arrays, Shape, Specs, TensorSpec
 from msops.infer.registry import value_dependent_inputs
 from msops.kernels.backend import Backend
+from msops.kernels.launches import Frame, Launch, Replay, getter, one_by_one
 from msops.runtime.graph.arena import Arena, Arenas, Lifetime, plan_offsets
 from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.graph.sizes import Sizes
@@ -34,25 +35,30 @@ class _Part:
 
     fresh: list[tuple[Value, int, Any, Any, Any]] = field(default_factory=list)
     reshapes: list[tuple[int, int, Shape]] = field(default_factory=list)  # Outside the arena.
-    steps: list[tuple[Any, Any, int, Any]] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    replay: Replay = field(init=False)
 
+    def allocate(self, frame: Frame, into: Mapping[Value, Array]) -> Frame:
+        for value, slot, empty, shape, dtype in self.fresh:
+            if into and value in into and into[value].size == math.prod(shape):
+                frame[slot] = into[value].reshape(shape)
+            else:
+                frame[slot] = empty(shape, dtype)
+        for slot, base, shape in self.reshapes:
+            frame[slot] = frame[base].reshape(shape)
+        return frame
 
-def _getter(slots: Sequence[int]) -> Callable[[list[Array]], Arrays]:
-    if len(slots) > 1:
-        return itemgetter(*slots)
-    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+    def run(self, frame: Frame, into: Mapping[Value, Array]) -> Any:
+        return self.replay(self.allocate(frame, into))
 
 
 class Plan:
-    """A stage's prepared kernels and the place of each buffer, for one set of input specs.
-
-    Buffers are numbered: a frame is the list that holds them during one replay.
-    """
+    """A stage's prepared kernels and the place of each buffer, for one set of input specs."""
 
     def __init__(
         self, graph: Graph, stage: Stage, specs: Specs, backend: Backend, *, freeze: bool
     ) -> None:
-        self.stage, self._backend = stage, backend
+        self.stage, self.backend = stage, backend
         self.specs = dict(zip(stage.imports, specs, strict=True))
         self.kernels = self._prepare(graph, graph.constants if freeze else {})
         self.slots = {value: slot for slot, value in enumerate(self.specs)}
@@ -61,7 +67,9 @@ class Plan:
         self._in_arena: list[tuple[int, TensorSpec, int]] = []  # With the number of a Lifetime.
         self._before, self._after = _Part(), _Part()
         self._offsets, self.arena_size = plan_offsets(self._lay_out())
-        self._exports = _getter([self.slots[value] for value in stage.exports])
+        for part in (self._before, self._after):
+            part.replay = backend.replay_of(part.launches)
+        self._exports = getter([self.slots[value] for value in stage.exports])
         self._identity = object()  # An arena holds this, and so does not keep the kernels alive.
 
     def _prepare(self, graph: Graph, frozen: Mapping[Value, Array]) -> list[Prepared]:
@@ -77,7 +85,7 @@ class Plan:
             is_view = node.outputs[0] in self.stage.bases
             key = (op, op.label, *inputs, *map(id, constants))
             if (prepared := alike.get(key)) is None:
-                prepared = alike[key] = Prepared(op, inputs, self._backend, may_view=is_view)
+                prepared = alike[key] = Prepared(op, inputs, self.backend, may_view=is_view)
                 if prepared.is_direct and any(constant is not None for constant in constants):
                     prepared.kernel.freeze(constants)
             specs.update(zip(node.outputs, prepared.outputs, strict=True))
@@ -112,8 +120,8 @@ class Plan:
                 node.outputs, prepared.buffers, prepared.allocations, strict=True
             ):
                 if value in exported:
-                    is_local = prepared.runner.on_device == self._backend.on_device
-                    empty = allocation[0] if is_local else self._backend.empty
+                    is_local = prepared.runner.on_device == self.backend.on_device
+                    empty = allocation[0] if is_local else self.backend.empty
                     part.fresh.append((value, slots[value], empty, *allocation[1:]))
                 else:
                     homes[value] = reserve(slots[value], spec, step)
@@ -121,13 +129,14 @@ class Plan:
             if prepared.workspace_size:
                 workspace, self._frame_size = self._frame_size, self._frame_size + 1
                 reserve(workspace, TensorSpec((prepared.workspace_size,), uint8), step)
-            launch = prepared.kernel.launch if prepared.is_direct else prepared.launch
-            inputs, outputs = (_getter([slots[value] for value in each]) for each in node[1:])
-            part.steps.append((launch, inputs, workspace, outputs))
+            kernel = prepared.kernel if prepared.is_direct else None
+            inputs, outputs = ([slots[value] for value in each] for each in node[1:])
+            launch = Launch((kernel or prepared).launch, kernel, inputs, workspace, outputs)
+            part.launches.append(launch)
         return lifetimes
 
-    def _frame_in(self, block: Array) -> list[Array]:
-        frame: list[Array] = [None] * self._frame_size
+    def _frame_in(self, block: Array) -> Frame:
+        frame: Frame = [None] * self._frame_size
         for slot, spec, home in self._in_arena:
             frame[slot] = carve(block, self._offsets[home], spec)
         return frame
@@ -142,49 +151,52 @@ class Plan:
         """
         arena = None
         if not self._in_arena:
-            frame: list[Array] = [None] * self._frame_size
+            frame: Frame = [None] * self._frame_size
         elif arenas is None:
-            frame = self._frame_in(self._backend.workspace(max(self.arena_size, 1)))
+            frame = self._frame_in(self.backend.workspace(max(self.arena_size, 1)))
         else:
             frame = self._blank_frame(arena := arenas.take(self.arena_size))
         frame[: len(imports)] = imports
-        shapes = _launch(self._after, frame, into)
+        shapes = self._after.run(frame, into)
         if self.kernels[-1].is_data_dependent:
-            trimmed = self.kernels[-1].trim(self._after.steps[-1][3](frame), shapes)
+            buffers = getter(self._after.launches[-1].outputs)(frame)
+            trimmed = self.kernels[-1].trim(buffers, shapes)
             for value, array in zip(self.stage.nodes[-1].outputs, trimmed, strict=True):
                 frame[self.slots[value]] = array
         if arenas and arena:
             arenas.give(arena)
         return self._exports(frame)
 
-    def start(self, imports: Arrays, arena: Arena) -> list[Array]:
+    def start(self, imports: Arrays, arena: Arena) -> Frame:
         """Launches the kernels before the pause, and returns the frame."""
         frame = self._blank_frame(arena)
         frame[: len(imports)] = imports
-        _launch(self._before, frame, {})
+        self._before.run(frame, {})
         return frame
 
-    def resume(self, frame: list[Array]) -> None:
+    def resume(self, frame: Frame) -> None:
         """Launches the others, once the awaited inputs are in the frame."""
-        _launch(self._after, frame, {})
+        self._after.run(frame, {})
 
-    def _blank_frame(self, arena: Arena) -> list[Array]:
+    def time(self, imports: Arrays, repeats: int) -> list[tuple[Prepared, list[float]]]:
+        """Each launch's seconds in so many replays, where it finds the caches as in any other."""
+        frame = self._frame_in(self.backend.workspace(max(self.arena_size, 1)))
+        frame[: len(imports)] = imports
+        parts = self._before, self._after
+        for part in parts:
+            part.allocate(frame, {})
+        steps = [(one_by_one([x]), list[float]()) for part in parts for x in part.launches]
+        for _ in range(1 + repeats):
+            for replay, times in steps:
+                start = time.perf_counter()
+                replay(frame)
+                times.append(time.perf_counter() - start)
+        pairs = zip(self.stage.nodes, self.kernels, strict=True)
+        kernels = [kernel for node, kernel in pairs if node.outputs[0] not in self.stage.bases]
+        return [(kernel, times[1:]) for kernel, (_, times) in zip(kernels, steps, strict=True)]
+
+    def _blank_frame(self, arena: Arena) -> Frame:
         blank = arena.frames.get(self._identity)
         if blank is None:
             blank = arena.frames.put(self._identity, self._frame_in(arena.block))
         return blank.copy()
-
-
-def _launch(part: _Part, frame: list[Array], into: Mapping[Value, Array]) -> Any:
-    """Returns what the last kernel does."""
-    for value, slot, empty, shape, dtype in part.fresh:
-        if into and value in into and into[value].size == math.prod(shape):
-            frame[slot] = into[value].reshape(shape)
-        else:
-            frame[slot] = empty(shape, dtype)
-    for slot, base, shape in part.reshapes:
-        frame[slot] = frame[base].reshape(shape)
-    shapes = None
-    for launch, inputs, workspace, outputs in part.steps:
-        shapes = launch(inputs(frame), frame[workspace], outputs(frame))
-    return shapes

@@ -83,10 +83,11 @@ def test_writing_the_docs_replaces_only_the_results(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     monkeypatch.setattr(command.pages, "DOCS", tmp_path)
     page = tmp_path / "performance.md"
-    page.write_text(f"before\n{command.START}stale\n{command.END}\nafter\n")
+    start, end = "<!-- cpu results -->\n", "<!-- end of cpu results -->"
+    page.write_text(f"before\n{start}stale\n{end}\nafter\n")
     results = report.markdown("setting", ROWS, ROWS, [Check("size", "4", "3", False)])
     command.write_docs(results, ROWS, 2)
-    assert page.read_text() == f"before\n{command.START}{results}{command.END}\nafter\n"
+    assert page.read_text() == f"before\n{start}{results}{end}\nafter\n"
     assert "2.0x" in (tmp_path / "cpu-speed.svg").read_text()
 
 

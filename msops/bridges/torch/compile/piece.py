@@ -128,7 +128,9 @@ class Piece:
 
     def explanation(self, operands: Sequence[torch.Tensor]) -> Explanation:
         program = self.compiled_for(operands).program
-        return describe(program, [program.only_plan])
+        graph, arrays = program.graph, map(Port.array, self.inputs, operands)
+        known = dict(zip(graph.inputs, arrays, strict=True)) | graph.constants
+        return describe(program, [program.only_plan], known)
 
     def _compile(self, needs: Needs, backend: Backend) -> _Compiled:
         tracer = Tracer()

@@ -19,6 +19,7 @@ from msops.kernels.cpu.gemm.epilogue import plan_chain
 from msops.kernels.cpu.gemm.machine import Machine
 from msops.kernels.cpu.gemm.packings import Packing, shared_packing
 from msops.kernels.cpu.kernel import CpuKernel
+from msops.kernels.cpu.library import Launcher
 from msops.kernels.registry import register_kernel
 
 _selected_cores = cores.selected.get
@@ -133,9 +134,15 @@ class ConvolutionKernel(CpuKernel):
         return self._preferred_route().source + self._chain_source if self._plans else ""
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        launcher = self._preferred_route()._launcher if self._has_winograd else self._launcher
-        if launcher(inputs, workspace, outputs, _selected_cores()) == params.DECLINED:
-            self._route(False).launch(inputs, workspace, outputs)
+        if status := self.sole_launcher()(inputs, workspace, outputs, _selected_cores()):
+            self.handle_status(status, inputs, workspace, outputs)
+
+    def sole_launcher(self) -> Launcher:
+        return self._preferred_route()._launcher if self._has_winograd else self._launcher
+
+    def handle_status(self, status: int, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
+        """Winograd has declined the data."""
+        self._route(False).launch(inputs, workspace, outputs)
 
     def reset_resource(self) -> None:
         super().reset_resource()

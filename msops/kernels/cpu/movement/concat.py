@@ -11,6 +11,7 @@ from msops.common.dtype import ALL_DTYPES
 from msops.common.spec import Array, Arrays, Specs
 from msops.kernels import memory
 from msops.kernels.cpu.kernel import CpuKernel, Table
+from msops.kernels.cpu.library import Launcher
 from msops.kernels.cpu.loops.axes import table
 from msops.kernels.registry import register_default_kernel
 from msops.kernels.strides import around_axis
@@ -39,6 +40,9 @@ class ConcatKernel(CpuKernel):
         are_many = len(inputs) > _MOST_PASSED
         self.workspace_size = np.uintp().nbytes * len(inputs) if are_many else 0
         self.bind("concat", Params(rows, len(inputs), table(starts), are_many))
+
+    def sole_launcher(self) -> Launcher | None:
+        return None if self.workspace_size else self._launcher
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         if self.workspace_size:

@@ -10,6 +10,7 @@ from msops.common.spec import Array, Arrays, Specs
 from msops.infer.normalization import FORWARD, GRADIENTS, Sets, kind_of, sets_of
 from msops.kernels.cpu.gemm.epilogue import ChainCall, plan_chain
 from msops.kernels.cpu.kernel import CpuKernel, Table, c_type
+from msops.kernels.cpu.library import Launcher
 from msops.kernels.cpu.loops.axes import table
 from msops.kernels.cpu.normalization import plan
 from msops.kernels.registry import register_kernel
@@ -108,6 +109,9 @@ class NormalizationKernel(CpuKernel):
             )
         self.variant = f"{entry}_{'columns' if layout.span else 'planes'}"
         self.bind(entry, params)
+
+    def sole_launcher(self) -> Launcher | None:
+        return None if self.is_empty else self._launcher
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         if not self.is_empty:

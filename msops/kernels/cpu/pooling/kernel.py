@@ -12,6 +12,7 @@ from msops.infer import pooling
 from msops.infer.geometry import Axis, Window
 from msops.kernels import memory
 from msops.kernels.cpu.kernel import CpuKernel, Table, c_type
+from msops.kernels.cpu.library import Launcher
 from msops.kernels.cpu.pooling import plan as plans
 from msops.kernels.cpu.pooling.tiles import MOST_TILE_ROWS, Sizes
 from msops.kernels.registry import register_kernel
@@ -114,6 +115,9 @@ class _MaxPooling(_Pass):
         self.workspace_size = self.offsets_at + size
         self.variant = f"{first.variant}, {self.variant}"
         self.source = f"{first.source}\n{self.source}"
+
+    def sole_launcher(self) -> Launcher | None:
+        return None if self.first else self._launcher
 
     def reset_resource(self) -> None:
         super().reset_resource()

@@ -7,6 +7,7 @@ from msops.common.spec import Array, Arrays, Specs
 from msops.infer.resize import RESAMPLE, RESAMPLE_GRAD
 from msops.kernels.adaptive import Borrowed, borrow_pooling
 from msops.kernels.cpu.kernel import CpuKernel
+from msops.kernels.cpu.library import Launcher
 from msops.kernels.cpu.resize.plan import STRIP, plan_resize
 from msops.kernels.registry import register_kernel
 from msops.kernels.taps import Resampling
@@ -16,6 +17,9 @@ class OrPooling(CpuKernel):
     """A kernel that leaves even windows to ordinary pooling."""
 
     pooling: Borrowed | None = None
+
+    def sole_launcher(self) -> Launcher | None:
+        return None if self.pooling else self._launcher
 
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         if self.pooling is None:

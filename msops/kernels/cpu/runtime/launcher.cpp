@@ -1,4 +1,6 @@
 // Calls a kernel from Python: reads the arrays' addresses, releases the GIL and runs it.
+#include <stdlib.h>
+
 #include "pool.h"
 
 namespace {
@@ -27,6 +29,7 @@ struct Python {
   void* (*release_gil)();
   void (*acquire_gil)(void*);
   Object* (*make_function)(MethodDefinition*, Object*, Object*);
+  long (*read_int)(Object*);
   Object* none;
   Object* ndarray;
   Object* type_error;
@@ -163,8 +166,57 @@ Object* launch(Object* bound, Object* const* arguments, ptrdiff_t count) {
   return python.make_int(status);
 }
 
+// The table that replay.py writes. The launches follow it, and then the slots of all their buffers.
+struct Table {
+  int64_t launches, slots;
+};
+
+struct Launch {
+  const char* bound;
+  int64_t first_slot, inputs;  // Its slots are the workspace's, the inputs' and the outputs'.
+};
+
+constexpr int64_t kLongestReplay = 50'000'000;  // In nanoseconds. Python then sees any Ctrl-C.
+
+// Takes a frame, the first launch to make, and the cores. It stops after a status other than 0.
+Object* replay(Object* bound, Object* const* arguments, ptrdiff_t) {
+  const Table& table = *reinterpret_cast<const Table*>(python.bytes_data(bound));
+  const Launch* const launches = reinterpret_cast<const Launch*>(&table + 1);
+  const int64_t* const slots = reinterpret_cast<const int64_t*>(launches + table.launches);
+  int64_t next = python.read_int(arguments[1]);
+  const char* const cores = arguments[2] == python.none ? nullptr : python.bytes_data(arguments[2]);
+  const ptrdiff_t cores_size = cores ? python.bytes_size(arguments[2]) : 0;
+  void** const addresses = static_cast<void**>(malloc(table.slots * sizeof(void*)));
+  bool read = addresses != nullptr;
+  if (!read) python.set_error(python.type_error, "There is no memory for a graph's addresses.");
+  for (int64_t i = launches[next].first_slot; read && i < table.slots; ++i) {
+    Object* const array = python.sequence_item(arguments[0], slots[i]);
+    read = array && read_address(array, addresses + i);
+    python.release(array);  // The frame keeps it alive.
+  }
+  int status = 0;
+  if (read) {
+    void* thread = python.release_gil();
+    {
+      const CoreScope scope(cores, cores_size);
+      const StandardArithmetic arithmetic;
+      const int64_t deadline = pool::nanoseconds() + kLongestReplay;
+      do {
+        const Launch& launch = launches[next++];
+        void** const own = addresses + launch.first_slot;
+        const KernelFunction kernel = *reinterpret_cast<const KernelFunction*>(launch.bound);
+        status = kernel(launch.bound + sizeof kernel, {own + 1, own + 1 + launch.inputs, own[0]});
+      } while (!status && next < table.launches && pool::nanoseconds() < deadline);
+    }
+    python.acquire_gil(thread);
+  }
+  free(addresses);
+  return read ? python.make_int(status * (int64_t{1} << 32) + next) : nullptr;
+}
+
 constexpr int kFastCall = 0x80;  // METH_FASTCALL
 MethodDefinition launch_definition{"launch", launch, kFastCall, nullptr};
+MethodDefinition replay_definition{"replay", replay, kFastCall, nullptr};
 
 }  // namespace
 
@@ -175,6 +227,10 @@ MSOPS_EXPORT void msops_start(const void* table, int threads, int oversubscribed
 
 MSOPS_EXPORT void* msops_bind(void* bound) {
   return python.make_function(&launch_definition, static_cast<Object*>(bound), nullptr);
+}
+
+MSOPS_EXPORT void* msops_bind_replay(void* table) {
+  return python.make_function(&replay_definition, static_cast<Object*>(table), nullptr);
 }
 
 MSOPS_EXPORT void msops_parallel_for(int64_t chunks, ChunkBody body, void* context) {
