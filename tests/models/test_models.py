@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import msops as ms
 from benchmarks.models import zoo
 from benchmarks.models.works import MODELS
 from examples import torch_compile
@@ -12,10 +13,10 @@ pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore")]
 
 # Small images, since PyTorch's float64 convolution is slow.
 TIMM = """
-beit_base_patch16_224:depth=2 cait_xxs24_224:depth=2 coat_lite_tiny convmixer_768_32:depth=3
+beit_base_patch16_224:depth=2 cait_xxs24_224:depth=2 coat_lite_tiny convit_tiny
 convnextv2_atto cspresnet50 darknet17 deit_tiny_distilled_patch16_224:depth=3 dla34 dpn68
 edgenext_xx_small efficientvit_b0 ese_vovnet19b_dw eva02_tiny_patch14_224:depth=2 fastvit_t8
-focalnet_tiny_srf gcresnext26ts ghostnet_050 gmlp_ti16_224:num_blocks=3 hgnetv2_b0
+focalnet_tiny_srf gcresnext26ts ghostnet_050 gmlp_ti16_224 hgnetv2_b0
 hrnet_w18_small inception_next_atto lcnet_050 legacy_xception mixnet_s mnasnet_small mobilenetv2_050
 mobilenetv4_conv_small mobileone_s0 mobilevit_xxs nf_regnet_b0 poolformer_s12 pvt_v2_b0 regnety_002
 repvgg_a0 res2net50_48w_2s resnest14d resnetblur18 resnetv2_18 resnext26ts rexnet_100 selecsls42b
@@ -23,7 +24,7 @@ skresnet18 starnet_s050 swin_tiny_patch4_window7_224 tf_efficientnetv2_b0
 vit_tiny_patch16_224:depth=3 xcit_nano_12_p16_224:depth=2 eca_nfnet_l0 levit_128s
 maxvit_pico_rw_256 halonet26t
 """
-FIXED_SIZES = {"levit_128s": 224, "maxvit_pico_rw_256": 256, "halonet26t": 256}
+FIXED_SIZES = {"convit_tiny": 224, "levit_128s": 224, "maxvit_pico_rw_256": 256, "halonet26t": 256}
 TO_TWO = {"in_channels": 1, "out_channels": 2}
 MONAI = {
     "AttentionUnet": ([32, 32], {**TO_TWO, "channels": [8, 16, 32], "strides": [2, 2]}),
@@ -69,7 +70,9 @@ def check(entry, capsys):
             end=" ",
         )
     assert error <= 1e-4
-    assert max(errors) <= 1e-8
+    # Some models compute a part in float32, whatever their own dtype.
+    dtypes = {y.dtype for plan in training.plans for step in plan.steps for y in step.outputs}
+    assert max(errors) <= (1e-4 if ms.float32 in dtypes else 1e-8)
     return frozen, training
 
 
