@@ -44,6 +44,12 @@ class Growth:
         array = self.sample.arrays[position]
         return max(int(array.item()), 1) if axis is None else int(array.shape[axis])
 
+    @property
+    def is_the_batch(self) -> bool:
+        """Whether it is the first axis of the first tensor, and of others of its rank only."""
+        ranks = {self.sample.arrays[position].ndim for position in self.axes}
+        return 0 in self.axes and set(self.axes.values()) == {0} and len(ranks) == 1
+
     def times(self, copies: int, *, filled: bool = True) -> Case:
         """The call with that many times the length, and the same values over again. If it is not
         `filled`, it takes no memory, and serves only for inference and planning."""

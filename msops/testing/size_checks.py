@@ -25,7 +25,9 @@ from msops.testing.subject import Subject, is_refusal
 # At the first of these sizes a kernel shares its work out. At the last, the product of two indices
 # overflows an int. The steps between show whether the next one can be afforded.
 _ELEMENTS = {"cpu": (200_000,)}
-_ELEMENTS_IN_CUDA = (3_000, 18_000, 108_000)
+_STEP = 6
+_ELEMENTS_IN_CUDA = tuple(3_000 * _STEP**power for power in range(3))
+_MOST_QUICK_COPIES = 10_001
 _MOST_SECONDS = 20
 _PLANNED_LENGTH = 1 << 17  # Twice the blocks that a grid may have along y or z.
 _OTHER_SCHEDULES = (1, 2)
@@ -51,21 +53,24 @@ def _growths(subject: Subject, backend: str) -> list[Growth]:
     return []
 
 
-def _enlarged(subject: Subject, growth: Growth, elements: int, is_first: bool) -> Iterator[_Large]:
+def _enlarged(subject: Subject, growth: Growth, backend: str, elements: int) -> Iterator[_Large]:
     """The call at about that size, unless the operator refuses it."""
     copies = growth.copies_for(elements)
+    copies = min(copies, _MOST_QUICK_COPIES) if subject.is_quick else copies
     case = subject.grown(growth, copies)
     if case is not None:
         # Repeated values round the same way each time, so a plain sum errs in step with its length.
         is_double = all(spec.dtype is float64 for spec in case.outputs if spec.dtype in FLOATS)
-        epsilon = float(limits(float64 if is_double else float32).eps)
-        slack = 0 if is_first else case.size * epsilon / 8
-        yield _Large(case, f" ({growth} grown to {copies * growth.length:,})", slack)
+        slack = case.size * float(limits(float64 if is_double else float32).eps) / 8
+        is_exact = growth.is_the_batch and elements == _sizes(subject, backend)[0]
+        yield _Large(
+            case, f" ({growth} grown to {copies * growth.length:,})", slack * (not is_exact)
+        )
 
 
 def _first_sizes(subject: Subject, backend: str) -> Iterator[_Large]:
-    for number, growth in enumerate(_growths(subject, backend)):
-        yield from _enlarged(subject, growth, _sizes(subject, backend)[0], not number)
+    for growth in _growths(subject, backend):
+        yield from _enlarged(subject, growth, backend, _sizes(subject, backend)[0])
 
 
 def _check_at_size(subject: Subject, large: _Large, backend: str, try_few_blocks: bool) -> bool:
@@ -125,16 +130,20 @@ def _check_plan(growth: Growth, backend: str) -> None:
             raise
 
 
-def _check_growth(subject: Subject, growth: Growth, backend: str, is_first: bool) -> int:
+def _check_growth(subject: Subject, growth: Growth, backend: str) -> int:
     """Returns the size, of those asked for, that there was time for."""
     sizes, has_loops, before = _sizes(subject, backend), False, None
     for elements in sizes:
         start = time.perf_counter()
-        for large in _enlarged(subject, growth, elements, is_first and elements == sizes[0]):
+        for large in _enlarged(subject, growth, backend, elements):
+            compiling = time.perf_counter()
+            subject.trying = large.case
+            Prepared(large.case.bound[0], large.case.inputs, get_backend(backend))
+            start += time.perf_counter() - compiling
             has_loops = _check_at_size(subject, large, backend, not has_loops)
         seconds = time.perf_counter() - start
-        # The work may grow faster than the size, and the first step includes a compile.
-        if before and seconds * max(seconds / before, sizes[1] / sizes[0]) > _MOST_SECONDS:
+        # The work may grow with the square of the size.
+        if before and seconds * min(max(seconds / before, _STEP), _STEP**2) > _MOST_SECONDS:
             break
         before = seconds
     if backend != "cpu" and not subject.is_quick:
@@ -152,10 +161,7 @@ def check_large_input(subject: Subject, backend: str) -> str | None:
         if largest.size < sizes[0]:
             raise Skip("no sample can be made larger, so give one that is large")
         return None
-    reached = [
-        _check_growth(subject, growth, backend, not number)
-        for number, growth in enumerate(_growths(subject, backend))
-    ]
+    reached = [_check_growth(subject, growth, backend) for growth in _growths(subject, backend)]
     if min(reached) < sizes[-1]:
         return f"It stopped at {min(reached):,} elements, since more would take too long."
     return None
