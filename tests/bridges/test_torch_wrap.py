@@ -290,3 +290,20 @@ def test_a_plugin_declares_its_channels_last_form():
         with_gradients(loss(operator), x), with_gradients(loss(lambda x: (0.5 * x).exp()), x)
     )
     assert set(torch.library.opcheck(operator, (x,)).values()) == {"SUCCESS"}
+
+
+def test_inputs_and_outputs_that_are_declared_to_have_no_gradient():
+    ms.register_composite("BridgeGated")(lambda op, x, gate: (x * gate, x + gate))
+    ms.register_traits("BridgeGated", no_gradient_inputs=(1,), no_gradient_outputs=(1,))
+
+    @ms.register_bprop("BridgeGated")
+    def bprop(op, x, gate, out, dout, *, needs):
+        assert needs == (True, False) and dout[1] is None
+        return dout[0] * gate, dout[0] * x
+
+    x, gate, operator = leaf(2, 3), leaf(3, 2).T, wrap(ops.Primitive("BridgeGated"))
+    with ms.use_backend("reference"):
+        gradients = torch.autograd.grad(sum(operator(x, gate)).sum(), (x, gate))
+        (alone,) = torch.autograd.grad(sum(operator(x.detach(), gate)).sum(), gate)
+    torch.testing.assert_close(gradients, (gate, torch.zeros_like(gate)))
+    assert not alone.any()

@@ -178,8 +178,14 @@ class TorchProgram:
         douts: list[Any] = [next(given) if y.dtype in FLOATS else None for y in as_outputs(result)]
         if saved := tuple(given):
             out = saved if isinstance(out, tuple) else saved[0]
+        traits = traits_of(op.name)
+        douts = [None if i in traits.no_gradient_outputs else y for i, y in enumerate(douts)]
+        needs = tuple(need and i not in traits.no_gradient_inputs for i, need in enumerate(needs))
+        if not any(needs) or all(dout is None for dout in douts):
+            return [None] * len(inputs)
         gradients = bprop(op, *inputs, out, as_result(douts), needs=needs)
-        return checked_gradients(op, inputs, needs, gradients)
+        checked = checked_gradients(op, inputs, needs, gradients)
+        return [gradient if need else None for gradient, need in zip(checked, needs, strict=True)]
 
 
 def program_for(
