@@ -21,6 +21,7 @@ from msops.infer.elementwise.record import records
 from msops.infer.registry import composites
 from msops.kernels.backend import BACKENDS
 from msops.kernels.gpu.errors import KernelFault, KernelWarning, LaunchError
+from msops.kernels.gpu.simulator.gaps import NotSimulatedError
 from msops.ops.primitive import Primitive
 from msops.testing import (
     docstring_checks,
@@ -180,7 +181,7 @@ def run_checks(
         try:
             with _kernel_warnings() as noted:
                 note = run(subject, *([backend] if backend else []))
-        except (Skip, BackendError) as reason:
+        except (Skip, BackendError, NotSimulatedError) as reason:
             return Result(name, check, backend, "skipped", str(reason))
         except Exception as error:
             case = subject.trying

@@ -64,7 +64,7 @@ class Growth:
             elif position and _is_sorted(array):  # It may be a table to search.
                 arrays[position] = array.repeat(copies)
             else:
-                arrays[position] = array.take(np.arange(length), axis, mode="wrap")
+                arrays[position] = array.take(np.arange(length) % self.length, axis)
         return Case(self.sample.op, self.sample.with_tensors(arrays))
 
     def copies_for(self, elements: int) -> int:

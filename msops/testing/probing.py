@@ -21,6 +21,7 @@ from msops.testing.report import Failure, Skip
 from msops.testing.subject import Subject, is_refusal
 
 _DOMAIN = (-1e4, 1e4)
+_LEAST_SATURATED = 2**31 - 1
 _NEVER_OVERFLOWS = (-10, 10)  # Even e^x in float16.
 
 
@@ -98,7 +99,8 @@ def _agrees(got: HostArray, wanted: HostArray, slack: HostArray) -> HostArray:
     return np.asarray(is_near | (got == wanted) | ((got != got) & (wanted != wanted)))
 
 
-def _check(subject: Subject, sample: Case, backend: str) -> None:
+def _check(subject: Subject, sample: Case, backend: str) -> bool:
+    """Returns whether the kernel was excused for converting through an integer."""
     dtype, positions = sample.data_dtype, float_positions(sample.arrays)
     assert dtype is not None
     dtypes = [as_dtype(sample.arrays[i].dtype) for i in positions]
@@ -110,6 +112,7 @@ def _check(subject: Subject, sample: Case, backend: str) -> None:
         outputs = case.run()
     has_nan = np.any([x != x for x in floats], axis=0)
     is_tame = np.all([inside(x, _NEVER_OVERFLOWS) for x in floats], axis=0)
+    is_excused = False
     for index, (y, slack) in enumerate(zip(outputs, slacks, strict=True)):
         exact = precise.reference[index]
         got, wanted, rounded, own = _wide([y, exact, exact.astype(y.dtype), case.reference[index]])
@@ -117,6 +120,12 @@ def _check(subject: Subject, sample: Case, backend: str) -> None:
         is_right |= (wanted != wanted) & ~has_nan  # Outside its domain.
         # A kernel may overflow where the reference does.
         is_right |= _agrees(got, own, slack) & ((backend != "reference") | ~is_tame)
+        if backend.startswith("cuda") and (wanted == wanted.round())[np.isfinite(wanted)].all():
+            # CUDA defines the conversion to an integer: it saturates, and gives 0 for NaN.
+            is_converted = (wanted != wanted) & (got == 0)
+            is_converted |= np.isinf(wanted) & (np.sign(wanted) * got >= _LEAST_SATURATED)
+            is_excused |= bool((is_converted & ~is_right).any())
+            is_right |= is_converted
         if not is_right.all():
             at = np.unravel_index(np.argmin(is_right), y.shape)
             one = tuple(slice(i, i + 1) for i in at)
@@ -127,17 +136,22 @@ def _check(subject: Subject, sample: Case, backend: str) -> None:
                 f"gives {y[at].item()!r} where the reference kernel in {exact.dtype.name} gives "
                 f"{exact[at].item()!r}."
             )
+    return is_excused
 
 
-def check_every_element(subject: Subject, backend: str) -> None:
+def check_every_element(subject: Subject, backend: str) -> str | None:
     """Each element agrees with the reference kernel in float64."""
     casts = [cast for case in elementwise_cases(subject) for cast in subject.in_every_dtype(case)]
     wanted = [cast for cast in casts if cast.data_dtype in FLOATS & subject.dtypes]
+    is_excused = False
     for case in subject.on(backend, wanted or [c for c in casts if c.data_dtype]):
         try:
             with np.errstate(all="ignore"):
-                _check(subject, case, backend)
+                is_excused |= _check(subject, case, backend)
         except ValueError as error:
             if not is_refusal(error):
                 raise
             raise Skip(f"it refuses some values, and states no domain: {error}") from None
+    if is_excused:
+        return "It computes through an integer, so it loses the reference's NaN or infinity."
+    return None

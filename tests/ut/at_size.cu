@@ -6,6 +6,14 @@ KERNEL(copy) {
   if (ITEM < n) y[ITEM] = x[ITEM];
 }
 
+KERNEL(truncates) {
+  if (ITEM < n) y[ITEM] = int(x[ITEM]);
+}
+
+KERNEL(drops_nan) {
+  if (ITEM < n) y[ITEM] = fmaxf(x[ITEM], 0);
+}
+
 KERNEL(overflows) {
   if (ITEM < n) y[ITEM] = x[ITEM * n / (n + int(blockIdx.z))];
 }

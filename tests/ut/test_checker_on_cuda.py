@@ -121,18 +121,18 @@ def test_the_second_tensor_grows_too():
     assert "axis 0 of input 1 and axis 1 of input 0 grown" in failure.message
 
 
-def on_a_vector(function, reference=lambda x: x, grid=lambda n: -(-n // 256), only=None):
+def on_a_vector(function, reference=lambda x: x, only=None, source="at_size.cu"):
     def shape(op, x):
         check = ms.Validator(op.name)
         (size,) = check.check_shape("x", x.shape, (only or x.shape[0],)) or x.shape
         return (size,) if np.ndim(reference(X)) else (1,)
 
     class Kernel(CudaKernel):
-        file = "at_size.cu"
+        file = source
 
         def resize(self, inputs, outputs):
             self.workspace_size = 4
-            self.run = self.plan(function, grid=grid(inputs[0].size))
+            self.run = self.plan(function, grid=-(-inputs[0].size // 256))
 
         def launch(self, inputs, workspace, outputs):
             workspace.fill(0), outputs[0].fill(0)
@@ -170,6 +170,20 @@ def test_large_input_is_no_pass_if_nothing_can_grow():
     assert result(run(on_a_vector("copy", only=X.size), X), "large input").status == "skipped"
     large = np.resize(X, 5000)
     assert result(run(on_a_vector("copy", only=5000), large), "large input").status == "passed"
+
+
+def test_only_a_conversion_to_an_integer_may_lose_nan_and_that_is_noted():
+    converted = result(run(on_a_vector("truncates", np.trunc), X, quick=True), "every element")
+    assert converted.status == "passed" and "through an integer" in converted.message
+    (failure,) = run(on_a_vector("drops_nan", lambda x: np.maximum(x, 0)), X, quick=True).failures
+    assert "At nan it gives 0.0" in failure.message
+
+
+def test_a_gap_in_the_simulator_is_no_failure_and_no_pass(tmp_path):
+    (tmp_path / "k.cu").write_text("#include <cub/cub.cuh>")
+    report = run(on_a_vector("k", source=tmp_path / "k.cu"), X)
+    assert report.ok and report.summary.endswith("was not checked.")
+    assert "lacks the header <cub/cub.cuh>" in result(report, "kernel").message
 
 
 def total(x):
