@@ -178,7 +178,7 @@ class Case:
         def resize(array: HostArray) -> HostArray:
             if array.ndim != first.ndim or array.shape[axis] != first.shape[axis]:
                 return array
-            return array.take(np.arange(size) % array.shape[axis], axis)
+            return np.asarray(array.take(np.arange(size) % array.shape[axis], axis))
 
         for change in (resize, lambda array: resize(array) if array is first else array):
             if first.ndim and (case := self.vary(change)).is_accepted():
