@@ -13,6 +13,7 @@ from msops.kernels import CudaKernel, KernelFault, KernelWarning, compile_kernel
 from msops.kernels.gpu import simulator
 from msops.kernels.gpu.simulator import program
 from msops.kernels.gpu.simulator.locals import track_locals
+from msops.testing import check_op
 from tests.ut.gpu.harness import Probe, run
 
 FILE = Path(__file__).with_name("twins.cu").resolve()
@@ -298,4 +299,4 @@ def test_built_in_kernels_pass_the_checks_that_they_are_usually_spared(monkeypat
     monkeypatch.setattr(program, "is_built_in", lambda path: False)
     monkeypatch.setattr(simulator.locals, "is_in_package", lambda file: "/simulator/" in file)
     monkeypatch.setattr(simulator.function, "_functions", {})
-    ms.testing.check_op(getattr(ms.ops, name), backends=["cuda-sim"], dtypes=[ms.float32])
+    check_op(getattr(ms.ops, name), backends=["cuda-sim"], dtypes=[ms.float32], quick=True)

@@ -22,7 +22,12 @@ _GCC_FLAGS = (
     "--param=tsan-instrument-func-entry-exit=0", "--param=tsan-distinguish-volatile=1",
     "-fmax-errors=5",
 )  # fmt: skip
-_CLANG_FLAGS = ("-mllvm", "-tsan-distinguish-volatile")
+_CLANG_FLAGS = (
+    "-mllvm",
+    "-tsan-distinguish-volatile",
+    "-mllvm",
+    "-tsan-instrument-read-before-write",
+)
 _LINK_FLAGS = ("-shared", "-nostdlib", "-Wl,--gc-sections")
 _WRAP_FLAG = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
 
@@ -43,7 +48,7 @@ def thorough_flags(toolchain: Toolchain) -> tuple[str, ...]:
 
 def tracing_flags(toolchain: Toolchain) -> tuple[str, ...]:
     """Report each branch, and keep the source's shape: no copied paths, no structs taken apart."""
-    clang = ("-fsanitize-coverage=no-prune",)
+    clang = ("-fsanitize-coverage=no-prune", "-O0", "-fno-sanitize=undefined")
     gcc = ("-fno-thread-jumps", "-fno-tree-sra", "-fno-tree-fre", "-fno-tree-sink", *_GCC_INLINING)
     shape = clang if "__clang__" in toolchain.macros else gcc
     return "-fsanitize-coverage=trace-pc,trace-cmp", "-fno-sanitize=alignment,bounds", *shape
