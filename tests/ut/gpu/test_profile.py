@@ -119,6 +119,22 @@ def test_bank_conflicts(item, where, conflicts):
     assert launch.total.bank_conflicts == conflicts
 
 
+def test_ldmatrix_and_cp_async():
+    a, b = np.ones((32, 64), np.float16), np.ones((64, 16), np.float16)
+    with profile_launches() as launches:
+        run(
+            "cuda-sim", "pipelined", [a, b], [np.empty((32, 16), np.float32)], 64, 64,
+            block=64, shared_bytes=3 * 32 * 16 * 2, file="tensor_cores.cu",
+        )  # fmt: skip
+    counts = {str(line): counts for line, counts in launches[0].lines.items()}
+    # Two warps take four steps. The eight rows of each of four matrices are 32 bytes apart.
+    stage = counts[line_of("tensor_cores.cu", "reads a stage")]
+    assert (stage.shared_requests, stage.bank_conflicts, stage.divergent_branches) == (8, 8 * 4, 0)
+    (copies,) = (each for each in counts.values() if each.load_requests)
+    assert copies[:3] == (12, (a.nbytes + b.nbytes) // 32, (a.nbytes + b.nbytes) // 32)
+    assert (copies.shared_requests, copies.bank_conflicts) == (12, 0)
+
+
 def test_atomics_on_one_word_take_turns():
     launch = profiled("histogram", LANES.astype(np.int32) // 8, np.empty(32, np.int32))
     assert at(launch, "counts")[6:8] == (1, 7)

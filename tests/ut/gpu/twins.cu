@@ -179,6 +179,19 @@ KERNEL(other_warp) {
   y[ITEM] = slots[THREAD < 32 || !bug ? THREAD ^ 1 : THREAD - 32];  // other_warp
 }
 
+// The first warp produces for the second, and does not wait for it.
+KERNEL(named_barrier) {
+  __shared__ float slots[32];
+  if (THREAD < 32) {
+    if (bug) asm volatile("bar.arrive 1, 64;");
+    slots[THREAD] = x[32 * blockIdx.x + THREAD];  // rival of named_barrier
+    if (!bug) asm volatile("bar.arrive 1, 64;");
+  } else {
+    asm volatile("bar.sync 1, 64;");
+    y[32 * blockIdx.x + THREAD - 32] = slots[THREAD - 32];  // named_barrier
+  }
+}
+
 KERNEL(shuffles_from_the_gone) {
   const unsigned alive = 20, lane = THREAD % 32;
   if (lane >= alive) return;
@@ -218,6 +231,15 @@ KERNEL(dropped_and_used) {
 KERNEL(unwritten_workspace) {
   if (!bug) ws[ITEM] = 0;
   y[ITEM] = fmaxf(ws[ITEM], x[ITEM]);  // unwritten_workspace
+}
+
+// Garbage may be copied to the workspace, but nothing that was computed from it.
+KERNEL(spare_workspace) {
+  __shared__ float tile[64];
+  if (THREAD < 40) tile[THREAD] = x[ITEM];
+  const float value = tile[THREAD];  // spare_workspace
+  ws[ITEM] = bug ? value + 1 : value;
+  y[ITEM] = x[ITEM];
 }
 
 KERNEL(adds_to_its_output) {

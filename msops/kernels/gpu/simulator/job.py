@@ -63,7 +63,9 @@ class Buffer:
     name: str = ""
     writable: bool = True
     fresh: bool = False  # Whether parts of it may be unwritten.
-    has_padding: bool = False  # Whether it may hold structs, whose gaps are never written.
+    # Whether a copy of unwritten memory may be stored in it, and so stay unwritten: the padding of
+    # a struct, or a part of the workspace that nothing reads.
+    takes_garbage: bool = False
     offset: int = 0  # In the memory shared with the worker.
 
     @property
@@ -167,14 +169,14 @@ def _buffers(signature: Signature, arguments: tuple[Any, ...], watch: Watch | No
             whole = None if watch and watch.role(extent) else allocation_of(extent)
             padded = _may_hold_structs(array, parameter)
             separate.append(
-                Buffer(whole or extent, [position], fresh=bool(whole), has_padding=padded)
+                Buffer(whole or extent, [position], fresh=bool(whole), takes_garbage=padded)
             )
     buffers: list[Buffer] = []
     for buffer in sorted(separate, key=lambda buffer: buffer.extent):
         if buffers and buffer.size and (last := buffers[-1]).extent.overlaps(buffer.extent):
             last.extent = Extent(last.extent.low, max(last.extent.high, buffer.extent.high))
             last.positions += buffer.positions
-            last.has_padding |= buffer.has_padding
+            last.takes_garbage |= buffer.takes_garbage
         else:
             buffers.append(buffer)
     if len(buffers) > SLOTS or any(buffer.size > MOST_BUFFER_BYTES for buffer in buffers):
@@ -190,7 +192,8 @@ def _buffers(signature: Signature, arguments: tuple[Any, ...], watch: Watch | No
             arguments[p].flags.writeable for p in buffer.positions
         )
         buffer.fresh |= bool(role) and not is_input
-        buffer.has_padding &= not role.startswith("output")
+        if role:
+            buffer.takes_garbage = role == "workspace"
     return buffers
 
 

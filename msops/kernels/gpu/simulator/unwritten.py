@@ -6,6 +6,8 @@ they then drop. So a read is a fault exactly when the launch's results depend on
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,7 +31,7 @@ def harmful_read(job: Job, options: Options, outcome: Outcome) -> Finding | None
         with job.run(
             options._replace(garbage=garbage, garbage_key=key, timeout_ms=patience)
         ) as rerun:
-            return not _same(outcome, rerun)
+            return not _same(outcome, rerun, garbage)
 
     for garbage in filter(matters, _GARBAGE):
         guilty = next((r for r in reads if len(reads) == 1 or matters(garbage, r.key)), reads[0])
@@ -37,32 +39,34 @@ def harmful_read(job: Job, options: Options, outcome: Outcome) -> Finding | None
     return None
 
 
-def _same(first: Outcome, second: Outcome) -> bool:
+def _same(first: Outcome, second: Outcome, garbage: int) -> bool:
     one, other = first.reply.fault, second.reply.fault
     if one or other:
         return bool(one and other and (one.block, one.thread) == (other.block, other.thread))
     return (
         first.reply.written == second.reply.written
         and first.reply.printed == second.reply.printed
-        and _same_values(first.variables, second.variables, True)
-        and all(map(_same_writes, first.written, second.written))
+        and not _differences(first.variables, second.variables, garbage).any()
+        and all(map(_same_writes, first.written, second.written, itertools.repeat(garbage)))
     )
 
 
-def _same_writes(first: Written, second: Written) -> bool:
+def _same_writes(first: Written, second: Written, garbage: int) -> bool:
     if not np.array_equal(first.marks, second.marks):
         return False
-    buffer = first.buffer
-    other = np.where(first.marks, second.data, first.data)
-    return _same_values(first.data, other, buffer.has_padding, -buffer.extent.low % 4)
+    if first.buffer.takes_garbage:
+        differs = _differences(first.data, second.data, garbage, -first.buffer.extent.low % 4)
+    else:
+        differs = first.data != second.data
+    return not (differs & (first.marks != 0)).any()
 
 
-def _same_values(
-    first: NDArray[np.uint8], second: NDArray[np.uint8], has_padding: bool, first_word: int = 0
-) -> bool:
-    """A struct's padding is copied along with it, and is then still unwritten."""
-    differs = first != second
-    if has_padding:
-        words = slice(first_word, first_word + max(first.size - first_word, 0) // 4 * 4)
-        differs[words] &= np.repeat(first[words].view(np.uint32) != POISON, 4)
-    return not differs.any()
+def _differences(
+    first: NDArray[np.uint8], second: NDArray[np.uint8], garbage: int, first_word: int = 0
+) -> NDArray[np.bool_]:
+    """The bytes that differ, but for words that are mere copies of the garbage."""
+    differs: NDArray[np.bool_] = first != second
+    words = slice(first_word, first_word + max(first.size - first_word, 0) // 4 * 4)
+    is_copy = (first[words].view(np.uint32) == POISON) & (second[words].view(np.uint32) == garbage)
+    differs[words] &= ~np.repeat(is_copy, 4)
+    return differs
