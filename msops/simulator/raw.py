@@ -25,7 +25,7 @@ _ATTRIBUTES = (
 )  # fmt: skip
 
 
-class _Code:
+class Code:
     """What a kernel and a module share. As in CuPy, nothing is compiled until it is needed."""
 
     file_path: str | None = None
@@ -66,7 +66,7 @@ class _Code:
             log_stream.write(compiled.log)
 
 
-class RawKernel(_Code):
+class RawKernel(Code):
     """`cupy.RawKernel` for NumPy arrays: the simulator runs it, and checks every access.
 
     Args:
@@ -211,7 +211,7 @@ class RawKernel(_Code):
         self._program.dynamic_shared_bytes[self.name, self._device] = int(size)
 
 
-class RawModule(_Code):
+class RawModule(Code):
     """`cupy.RawModule` for NumPy arrays: several kernels, which share their file's variables.
 
     Args:

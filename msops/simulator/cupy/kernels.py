@@ -25,18 +25,21 @@ _MOST_SEARCHED_WORDS = 1024
 _program_of = functools.cache(Program)
 
 
-class RawKernel(raw.RawKernel):
-    @property
-    def _device(self) -> int:
-        return machine.getDevice()
+class _MayBeOurCubin(raw.Code):
+    """msops's own back end loads cubins, whose sources are known."""
 
     @property
     def _program(self) -> Program:
-        """msops's own back end loads cubins, whose sources are known."""
         if self.file_path in driver.sources:
             path, _, setup = driver.sources[self.file_path]
             return _program_of(path, setup)
         return super()._program
+
+
+class RawKernel(_MayBeOurCubin, raw.RawKernel):
+    @property
+    def _device(self) -> int:
+        return machine.getDevice()
 
     def _run(self, plan: Launch, args: Sequence[Any], stream: Any) -> None:
         memories: list[Memory] = []
@@ -80,7 +83,7 @@ class RawKernel(raw.RawKernel):
                     )
 
 
-class RawModule(raw.RawModule):
+class RawModule(_MayBeOurCubin, raw.RawModule):
     _kernel_type = RawKernel
 
     def get_function(self, name: str) -> raw.RawKernel:
