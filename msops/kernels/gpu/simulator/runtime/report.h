@@ -84,6 +84,11 @@ bool is_news(Severity severity, const Calls& calls) {
 
 EXPORT void msops_sim_fail(const char* message) { FAIL("%s", message); }
 
+EXPORT void msops_sim_warn(const char* message) {
+  const Place place = here();
+  if (is_news(kWarning, place.calls)) findings.add(describe(kWarning, place, {}, "%s", message));
+}
+
 EXPORT int msops_sim_printf(const char* format, ...) {
   const size_t room = sizeof printed - reply.printed_size;
   va_list arguments;
