@@ -6,9 +6,9 @@
 
 namespace {
 
-template <size_t Size, Kind K>
-__attribute__((noinline)) void check_plain(uintptr_t address, uintptr_t caller) {
-  Operation{address, Size, Size, K, site_at(caller)}.check();
+template <Kind K>
+__attribute__((noinline)) void check_plain(uintptr_t address, size_t size, uintptr_t caller) {
+  Operation{address, size, size, K, site_at(caller)}.check();
 }
 
 // Most accesses are to the stack or read an input, and those return before saving a register.
@@ -16,7 +16,7 @@ template <size_t Size, Kind K>
 HOT void plain(const void* at, uintptr_t caller) {
   const uintptr_t address = uintptr_t(at);
   if (stack.holds(address) || (K == kRead && is_quiet_read(address, Size))) return;
-  check_plain<Size, K>(address, caller);
+  check_plain<K>(address, Size, caller);
 }
 
 // The widest instruction that can move these bytes, given that they are aligned to `alignment`.
