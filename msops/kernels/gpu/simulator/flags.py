@@ -22,12 +22,11 @@ _GCC_FLAGS = (
     "--param=tsan-instrument-func-entry-exit=0", "--param=tsan-distinguish-volatile=1",
     "-fmax-errors=5",
 )  # fmt: skip
+# Clang does not instrument the scatters and masked stores that it vectorises loops into.
 _CLANG_FLAGS = (
-    "-mllvm",
-    "-tsan-distinguish-volatile",
-    "-mllvm",
-    "-tsan-instrument-read-before-write",
-)
+    "-mllvm", "-tsan-distinguish-volatile", "-mllvm", "-tsan-instrument-read-before-write",
+    "-fno-vectorize", "-fno-slp-vectorize",
+)  # fmt: skip
 _LINK_FLAGS = ("-shared", "-nostdlib", "-Wl,--gc-sections")
 _WRAP_FLAG = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
 
