@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from msops.common.dtype import bfloat16
 from msops.common.errors import user_frame
 from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.errors import KernelWarning, LaunchError
@@ -51,7 +50,7 @@ def _refuse(signature: Signature, position: int, given: str) -> NoReturn:
 
 
 def _is_opaque(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "V" and dtype != bfloat16.numpy
+    return dtype.kind == "V" and dtype.name != "bfloat16"
 
 
 def _element(dtype: np.dtype[Any]) -> tuple[str, int]:
@@ -72,7 +71,7 @@ def _pointer(signature: Signature, position: int, value: Any) -> NDArray[Any] | 
     if _is_opaque(given) or _is_opaque(wanted) or np.uint8 in (given, wanted):
         return value
     (kind, size), (wanted_kind, wanted_size) = _element(given), _element(wanted)
-    are_other_halves = {given, wanted} == {np.dtype(np.float16), bfloat16.numpy}
+    are_other_halves = {given.name, wanted.name} == {"float16", "bfloat16"}
     if kind == wanted_kind == "float" and (size != wanted_size or are_other_halves):
         _refuse(signature, position, f"an array of {given}. CuPy does not convert it")
     if (kind, size) != (wanted_kind, wanted_size):  # Code that works on bits does this on purpose.
