@@ -8,6 +8,7 @@ import json
 import linecache
 import re
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -82,6 +83,7 @@ class TextProgram(Program):
         text = self.setup.macros + self._text
         try:
             options = [*occupancy.verbose_options(), "--device-as-default-execution-space"]
+            options += [f"-I{folder}" for folder in _cupys_headers()]
             if self._options.registers:
                 options.append(f"--maxrregcount={self._options.registers}")
 
@@ -109,6 +111,12 @@ class TextProgram(Program):
                 "RawModule in `name_expressions`."
             )
         return super().load(name)
+
+
+def _cupys_headers() -> list[Path]:
+    """Those of the real CuPy, if it is installed. An import would find the simulated one."""
+    folders = (Path(entry, "cupy", "_core", "include") for entry in sys.path)
+    return [folder for folder in folders if folder.is_dir()]
 
 
 def _stored(text: str) -> Path:
