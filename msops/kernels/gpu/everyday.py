@@ -53,6 +53,10 @@ _MACROS = {
     "DBL_MIN": "0x1p-1022",
     "DBL_EPSILON": "0x1p-52",
     "DBL_MANT_DIG": "53",
+    "register": "",  # nvcc takes these three, and NVRTC does not.
+    "__asm__": "asm",
+    "__volatile__": "volatile",
+    "CUDA_VERSION": "CUDART_VERSION",
     "offsetof": "MSOPS_OFFSETOF",
     "CHAR_BIT": "8",
     "SIZE_MAX": "0xfffffffffffffffful",
@@ -74,16 +78,17 @@ NVRTC_PRELUDE = """#define MSOPS_INFINITY (1.0f / 0.0f)
 """
 
 _C_HEADERS = "assert|float|inttypes|limits|math|stdbool|stddef|stdint|stdio|stdlib|string"
-_CPP_HEADERS = "algorithm|array|limits|type_traits|utility"
+_CPP_HEADERS = "algorithm|array|functional|limits|type_traits|utility"
 _HOST_INCLUDE = re.compile(
     rf'^[ \t]*#[ \t]*include[ \t]*["<](?:(?:{_C_HEADERS})\.h|c(?:{_C_HEADERS})|{_CPP_HEADERS}'
     r'|cuda\.h|cuda_runtime(?:_api)?\.h|device_launch_parameters\.h|sys/types\.h)[">]',
     re.MULTILINE,
 )
 _LITERAL_OR_COMMENT = re.compile(
-    r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'|(?P<comment>//[^\n]*|/\*.*?\*/)""", re.DOTALL
+    r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'|(?P<comment>//(?:\\\n|[^\n])*|/\*.*?\*/)""",
+    re.DOTALL,
 )
-_BLANKS = {code: " " for code in range(ord("!"), ord("~") + 1) if chr(code) not in "/*\\"}
+_BLANKS = {code: " " for code in range(ord("!"), ord("~") + 1) if chr(code) not in "/*"}
 _USES_STD = re.compile(r"(?<!\w::)\bstd\s*::|\busing\s+namespace\s+std\b")
 _DEFINES_STD = re.compile(r"\bnamespace\s+std\s*[{=]")
 
@@ -95,9 +100,13 @@ def code_of(text: str) -> str:
 
 def blank_comments(text: str) -> str:
     """Empties each comment of its words. Every line and column stays where it is."""
-    return _LITERAL_OR_COMMENT.sub(
-        lambda match: match[0].translate(_BLANKS) if match["comment"] else match[0], text
-    )
+
+    def blank(match: re.Match[str]) -> str:
+        if not match["comment"]:
+            return match[0]
+        return "\\\n".join(part.translate(_BLANKS) for part in match[0].split("\\\n"))
+
+    return _LITERAL_OR_COMMENT.sub(blank, text)
 
 
 def standard_library() -> str:

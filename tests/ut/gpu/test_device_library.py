@@ -10,6 +10,7 @@ import mpmath
 import numpy as np
 import pytest
 
+from msops.kernels.gpu import nvrtc
 from tests.ut.gpu.harness import run
 from tests.ut.gpu.snippets import C_TYPES, assert_all_equal, evaluate, write
 
@@ -423,3 +424,16 @@ def test_complex_numbers(cuda, tmp_path):
     found = evaluate(cuda, tmp_path, parts, np.float64, head, x=x, y=y)
     for expression, values in parts.items():
         np.testing.assert_allclose(found[expression], values, 1e-12, 1e-13, err_msg=expression)
+
+
+def test_cupys_float16(cuda, tmp_path):
+    x = np.array([-2.5, -0.0, 1 / 3, 2049], np.float16)
+    expected = {
+        "float16(x) += 1": x + np.float16(1),
+        "max(float16(x), float16(0.25f)) * 2": 2 * np.maximum(x, 0.25),
+        "nextafter(float16(x), float16(1))": np.nextafter(x, np.float16(1)),
+        "signbit(float16(x)) != 0": np.signbit(x),
+    }
+    head = "#include <cupy/carray.cuh>\n#include <cupy/float16.cuh>"
+    assert_all_equal(evaluate(cuda, tmp_path, expected, np.float32, head, x=x), expected)
+    assert nvrtc.build(next(tmp_path.iterdir()), "k", 90)

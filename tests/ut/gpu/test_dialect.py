@@ -23,6 +23,7 @@ def test_everyday_names_mean_the_same_to_both_compilers(cuda, tmp_path):
         #include <cfloat>
         #include <cuda.h>
         #include <cuda_runtime.h>
+        #include <functional>
         #include <limits>
         #include <math_constants.h>
         #include <type_traits>
@@ -35,7 +36,8 @@ def test_everyday_names_mean_the_same_to_both_compilers(cuda, tmp_path):
         "kLowest": -np.inf, "kNothing": np.nan, "kMost": np.inf, "M_PI": np.pi,
         "CUDART_PI_F": np.float32(np.pi), "FLT_MAX": np.finfo(np.float32).max,
         "DBL_EPSILON": np.finfo(np.float64).eps, "INT_MIN": -(2**31), "UINT32_MAX + 2": 1,
-        "UCHAR_MAX": 255, "std::numeric_limits<short>::lowest()": -(2**15),
+        "UCHAR_MAX": 255, "std::make_unsigned_t<short>(std::minus<int>()(0, 1))": 2**16 - 1,
+        "std::numeric_limits<short>::lowest()": -(2**15),
         "std::numeric_limits<uint>::max()": 2**32 - 1,
         "std::numeric_limits<float>::denorm_min()": 2.0**-149,
         "std::max(std::sqrt(x), 1.0f)": 2, "std::array<int, 2>{3, 4}[1]": 4,
@@ -66,23 +68,24 @@ def test_a_file_may_define_those_names_itself(cuda, tmp_path):
 
 
 def test_declarations_in_their_many_forms(cuda, tmp_path):
-    path = write(tmp_path, """#define T float
+    path = write(tmp_path, """#include <cuda/std/type_traits>
+        #include <cooperative_groups.h>
+        #define T float
         #define N 4
         #define x_of(v) v.x
-        #include <cuda/std/type_traits>
-        #include <cooperative_groups.h>
         #include <mma.h>
         #define STAGE(name) extern __shared__ \\
             float name[]
         #define TWICE(op, a) __h##op(a, a)
-        // The extern __shared__ arrays below are one
+        // The extern __shared__ arrays are one, and "\\n" continues no line
         extern __shared__ __align__(sizeof(T)) unsigned char bytes[];
         template <int M> __global__ void __launch_bounds__((M * (1 + (N > 2))), 1) k(T* y) {
           extern volatile __shared__ T rows[][N], flat[];
           STAGE(staged);
           __shared__ alignas(16) int fixed[N];
           const dim3 shape(M), block = blockDim;
-          const int me = threadIdx.x;
+          register const int me = threadIdx.x;
+          __asm__ __volatile__("" ::: "memory");
           const float2 narrowed = {me, 0.5};
           rows[me / N][me % N] = x_of(narrowed);
           if (me < N) fixed[me] = shape.y * block.x;
@@ -94,6 +97,7 @@ def test_declarations_in_their_many_forms(cuda, tmp_path):
     (y,) = run(
         cuda, "k", [], [np.zeros(32, np.float32)], template=[32], shared_bytes=128, file=path
     )
+    assert nvrtc.build(path, "k<32>", 90)
     assert y.tolist() == [(me ^ 1) + me + 2 + 32 + 9 + 1 for me in range(32)]
 
 
@@ -243,5 +247,5 @@ def test_every_function_in_nvidias_headers_is_there_or_is_a_listed_gap(tmp_path)
 
 def test_the_docs_list_the_gaps_and_the_instructions():
     page = " ".join(DOCS.read_text().split())
-    assert [what for what in gaps.MISSING_NAMES if what not in page.lower()] == []
+    assert [what for what in gaps.MISSING_NAMES if what.lower() not in page.lower()] == []
     assert [name for name in ptx.INSTRUCTIONS if not re.search(rf"`{name}[`.]", page)] == []

@@ -118,13 +118,54 @@ MSOPS_TRAIT(is_signed, is_arithmetic_v<T> && !is_unsigned_v<T>)
 MSOPS_TRAIT(is_trivially_copyable, __is_trivially_copyable(T))
 #undef MSOPS_TRAIT
 
+template <size_t kBytes>
+struct msops_integers;
+#define MSOPS_INTEGERS(T)            \
+  template <>                        \
+  struct msops_integers<sizeof(T)> { \
+    using with_sign = signed T;      \
+    using without_sign = unsigned T; \
+  };
+MSOPS_INTEGERS(char)
+MSOPS_INTEGERS(short)
+MSOPS_INTEGERS(int)
+MSOPS_INTEGERS(long long)
+#undef MSOPS_INTEGERS
+template <class T>
+using make_signed_t = conditional_t<msops_is_among<T, long, unsigned long>, long,
+                                    typename msops_integers<sizeof(T)>::with_sign>;
+template <class T>
+using make_unsigned_t = conditional_t<msops_is_among<T, long, unsigned long>, unsigned long,
+                                      typename msops_integers<sizeof(T)>::without_sign>;
+template <class T>
+struct make_signed : type_identity<make_signed_t<T>> {};
+template <class T>
+struct make_unsigned : type_identity<make_unsigned_t<T>> {};
+
+// <functional>
+
+#define MSOPS_FUNCTOR(name, Result, op)                                                     \
+  template <class T>                                                                        \
+  struct name {                                                                             \
+    __device__ constexpr Result operator()(const T& a, const T& b) const { return a op b; } \
+  };
+MSOPS_FUNCTOR(plus, T, +)
+MSOPS_FUNCTOR(minus, T, -)
+MSOPS_FUNCTOR(multiplies, T, *)
+MSOPS_FUNCTOR(divides, T, /)
+MSOPS_FUNCTOR(modulus, T, %)
+MSOPS_FUNCTOR(equal_to, bool, ==)
+MSOPS_FUNCTOR(less, bool, <)
+MSOPS_FUNCTOR(greater, bool, >)
+#undef MSOPS_FUNCTOR
+
 // <limits>
 
 template <class T>
 struct numeric_limits {
   static_assert(is_integral_v<T>, "this numeric_limits knows only the integers, float and double");
   static constexpr bool is_specialized = true, is_integer = true, is_signed = is_signed_v<T>;
-  static constexpr bool has_infinity = false, has_quiet_NaN = false;
+  static constexpr bool has_infinity = false, has_quiet_NaN = false, is_iec559 = false;
   static constexpr int digits = is_same_v<T, bool> ? 1 : 8 * sizeof(T) - is_signed;
   __device__ static constexpr T max() { return T(~0ull >> (64 - digits)); }
   __device__ static constexpr T min() { return is_signed ? T(~(~0ull >> (64 - digits))) : T(0); }
@@ -140,7 +181,7 @@ struct numeric_limits<const T> : numeric_limits<T> {};
   template <>                                                                          \
   struct numeric_limits<T> {                                                           \
     static constexpr bool is_specialized = true, is_integer = false, is_signed = true; \
-    static constexpr bool has_infinity = true, has_quiet_NaN = true;                   \
+    static constexpr bool has_infinity = true, has_quiet_NaN = true, is_iec559 = true; \
     static constexpr int digits = precision;                                           \
     __device__ static constexpr T max() { return most; }                               \
     __device__ static constexpr T min() { return least; }                              \

@@ -20,7 +20,7 @@ _FOLDER = Path(__file__).resolve().parent
 HEADERS = (dialect.INCLUDE_FOLDER,)
 
 # NVIDIA's compiler only warns of these.
-_LENIENT_FLAGS = ("-Wno-narrowing", "-Wno-register", "-Wno-return-type", "-fsanitize=return")
+_LENIENT_FLAGS = ("-Wno-narrowing", "-Wno-return-type", "-fsanitize=return")
 
 # See include/casts.h. The passes that are turned off could move a cast away from its check.
 _GCC_X86_CAST_FLAGS = (

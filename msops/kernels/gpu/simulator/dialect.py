@@ -39,6 +39,7 @@ _HEADERS = {
     r"cuda_(fp|bf)16\.h|mma\.h|cuComplex\.h|math_constants\.h|cupy/complex\.cuh": r"\g<0>",
     r"cooperative_groups(/(reduce|scan|memcpy_async))?\.h": "cooperative_groups.h",
     r"cuda_pipeline(_primitives)?\.h": "cuda_pipeline.h",
+    r"cupy/(carray|float16)\.cuh": "cupy/float16.cuh",
     r"cupy/math_constants\.h": "math_constants.h",
     r"cupy/cuComplex_bridge\.h": "cuComplex.h",
     r"cuda/std/(algorithm|array|cmath|cstddef|cstdint|limits|type_traits|utility)": "cuda_std.h",

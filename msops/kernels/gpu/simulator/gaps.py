@@ -21,6 +21,7 @@ MISSING_NAMES = {
     "thread block clusters": r"__cluster\w+|__threadfence_cluster|__isC(ta|luster)Shared"
     r"|this_cluster|cluster_group",
     "the device's heap": r"malloc|free|alloca|__nv_aligned_device_malloc",
+    "CuPy's array classes": r"CArray|CIndexer",
     "performance counters": r"__pm[0-3]",
     "tests for constant memory": r"__is(Grid)?Constant",
     "cache access properties": r"__nv_associate_access_property",
