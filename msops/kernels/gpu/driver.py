@@ -14,6 +14,7 @@ from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, Device, Dim3
 from msops.kernels.gpu.source import PLAIN, Setup, read_source
+from msops.kernels.gpu.variables import FileVariables
 
 
 def import_cupy() -> Any:
@@ -94,13 +95,18 @@ sources: dict[str, tuple[Path, str, Setup]] = {}
 class DeviceFunction:
     """One instantiation, loaded on the current device."""
 
-    def __init__(self, path: Path, expression: str, arch: int, setup: Setup) -> None:
+    def __init__(self, path: Path, expression: str, device: int, setup: Setup) -> None:
         cupy = import_cupy()
-        cubin, symbol = nvrtc.build(path, expression, arch, setup)
+        cubin, symbol = nvrtc.build(path, expression, properties(device).arch, setup)
         sources[str(cubin)] = path, expression, setup
-        self.signature = Signature(expression, Elf(cubin.read_bytes()), setup.structs)
+        binary, module = Elf(cubin.read_bytes()), cupy.RawModule(path=str(cubin))
+        self.signature = Signature(expression, binary, setup.structs)
         self.array_type: type = cupy.ndarray
-        self._kernel = cupy.RawModule(path=str(cubin)).get_function(symbol)
+        self._kernel = module.get_function(symbol)
+        self.file: tuple[str, str, int] = (read_source(path).text, setup.macros, device)
+        siblings = (each.variables for each in list(_functions.values()) if each.file == self.file)
+        self.variables: FileVariables = next(siblings, None) or FileVariables(self.file[0])
+        self._borrowed = self.variables.borrowed_by(module, binary)
         self.static_shared_bytes: int = self._kernel.shared_size_bytes
         self._reserved = DEFAULT_SHARED_BYTES - self.static_shared_bytes
         self._lock = threading.Lock()
@@ -111,7 +117,11 @@ class DeviceFunction:
                 self._kernel.max_dynamic_shared_size_bytes = self._reserved = size
 
     def run(self, grid: Dim3, block: Dim3, arguments: tuple[Any, ...], shared: int) -> None:
+        for own, first, size in self._borrowed:
+            own.copy_from_device_async(first, size)
         self._kernel(grid, block, arguments, shared_mem=shared)
+        for own, first, size in self._borrowed:
+            first.copy_from_device_async(own, size)
 
 
 _functions: dict[tuple[str, str, int, Setup], DeviceFunction] = {}
@@ -120,5 +130,5 @@ _functions: dict[tuple[str, str, int, Setup], DeviceFunction] = {}
 def load(path: Path, expression: str, device: int, setup: Setup = PLAIN) -> DeviceFunction:
     key = (read_source(path).text, expression, device, setup)
     return _functions.get(key) or _functions.setdefault(
-        key, DeviceFunction(path, expression, properties(device).arch, setup)
+        key, DeviceFunction(path, expression, device, setup)
     )

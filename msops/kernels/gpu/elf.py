@@ -18,6 +18,10 @@ class Symbol(NamedTuple):
     value: int
     size: int
 
+    @property
+    def is_object(self) -> bool:
+        return self.kind == _OBJECT and self.size > 0
+
 
 class _Section(NamedTuple):
     kind: int
@@ -58,8 +62,7 @@ class Elf:
         return [
             symbol
             for symbol in self.symbols
-            if symbol.kind == _OBJECT
-            and symbol.size
+            if symbol.is_object
             and self._sections[symbol.section].flags & _WRITABLE
             and not any(0 <= address - symbol.value < symbol.size for address in patched)
         ]

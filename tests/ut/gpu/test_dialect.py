@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +10,11 @@ import pytest
 from msops.common.errors import BackendError, CompileError
 from msops.kernels.cpu.toolchain import get_toolchain, run_compiler
 from msops.kernels.gpu import nvrtc
+from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.errors import KernelFault
 from msops.kernels.gpu.simulator import dialect, gaps, load, ptx
 from msops.kernels.gpu.simulator.variables import variable
+from msops.kernels.gpu.variables import FileVariables
 from tests.ut.gpu.harness import run
 from tests.ut.gpu.snippets import assert_all_equal, evaluate, write
 
@@ -69,11 +72,10 @@ def test_a_file_may_define_those_names_itself(cuda, tmp_path):
 
 def test_declarations_in_their_many_forms(cuda, tmp_path):
     path = write(tmp_path, """#include <cuda/std/type_traits>
-        #include <cooperative_groups.h>
+        #include <cuda_fp16.h>
         #define T float
         #define N 4
         #define x_of(v) v.x
-        #include <mma.h>
         #define STAGE(name) extern __shared__ \\
             float name[]
         #define TWICE(op, a) __h##op(a, a)
@@ -103,11 +105,12 @@ def test_declarations_in_their_many_forms(cuda, tmp_path):
 
 VARIABLES = """__constant__ float scale[2] = {2, 3};
     static __constant__ float shift;
+    __device__ const int hundred[] = {100};
     static __device__ int calls;
     namespace state { __device__ float last = -1; }
     __global__ void first(float* y, float x) { ++calls, state::last = *y = x; }
     __global__ void second(float* y, float) {
-      *y = state::last * scale[1] + shift + 100 * calls;
+      *y = state::last * scale[1] + shift + hundred[blockIdx.x] * calls;
     }"""
 
 
@@ -122,9 +125,30 @@ def test_variables_last_from_one_kernel_to_the_next_and_the_host_reaches_them(tm
     launch("first", 4.0), launch("first", 5.0)
     variable(path, "scale").view(np.float32)[1] = 10
     assert launch("second") == 250.5
-    assert variable(path, "state::last").view(np.float32) == 5
+    assert variable(path, "_ZN5state4lastE").view(np.float32) == 5
     with pytest.raises(KeyError, match=r"no writable .* named 'sacle'"):
         variable(path, "sacle")
+
+
+def test_on_a_gpu_each_cubin_borrows_the_variables_of_the_first(tmp_path):
+    path = write(tmp_path, VARIABLES)
+    variables, borrowed = FileVariables(path.read_text()), {}
+    for kernel in ("first", "second"):
+        module = SimpleNamespace(get_global=lambda name, kernel=kernel: f"{name} of {kernel}")
+        binary = Elf(nvrtc.build(path, kernel, 90)[0].read_bytes())
+        borrowed[kernel] = sorted(variables.borrowed_by(module, binary))
+    names = ["_ZN5state4lastE", "calls"]
+    assert borrowed == {
+        "first": [],
+        "second": [(f"{name} of second", f"{name} of first", 4) for name in names],
+    }
+
+
+def test_variables_last_on_the_cuda_back_end(tmp_path, any_cupy):
+    path = write(tmp_path, VARIABLES)
+    for name, value in [("first", 4.0), ("second", 0.0), ("first", 5.0), ("second", 0.0)]:
+        (y,) = run("cuda", name, [], [np.float32([0])], value, block=1, file=path)
+    assert y == 5 * 3 + 200
 
 
 def test_reaching_the_end_of_a_function_that_owes_a_value_is_a_fault(tmp_path):

@@ -13,6 +13,7 @@ from msops.common.errors import CompileError
 from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.simulator.build import build_kernel
 from msops.kernels.gpu.source import PLAIN, Setup, read_source
+from msops.kernels.gpu.variables import source_name
 
 # Ours, the C++ ABI's (guards and tables), and those of the linker's start-up files.
 _INTERNAL = re.compile(r"msops_(sim|signature|layouts)|^_Z[GT]|^__dso_handle$|^\.L|^completed\.")
@@ -43,16 +44,15 @@ def variables_of(binary: Elf, path: Path, setup: Setup) -> list[Variable]:
 
 
 def variable(path: Path, name: str, setup: Setup = PLAIN) -> NDArray[np.uint8]:
-    """The live bytes of one variable. Raises KeyError if the file has none that can be written."""
-    found = []
-    if re.fullmatch(r"\w+(::\w+)*", name):
+    """The live bytes of a variable, by its name or its symbol. KeyError if it cannot be written."""
+    wanted = source_name(name)
+    if re.fullmatch(r"\w+(::\w+)*", wanted):
         try:
-            library = build_kernel(path, f"msops_sim::refer_to<&{name}>", setup)
-            found = variables_of(Elf(library.read_bytes()), path, setup)
+            library = build_kernel(path, f"msops_sim::refer_to<&{wanted}>", setup)
         except CompileError:
             build_kernel(path, "msops_sim::refer_to<nullptr>", setup)  # Or is the file at fault?
-    word = name.rpartition(":")[2]
-    for each in found:
-        if re.fullmatch(rf"{word}|_Z.*{len(word)}{word}E?", each.name):
-            return each.data
+        else:
+            for each in variables_of(Elf(library.read_bytes()), path, setup):
+                if source_name(each.name) == wanted:
+                    return each.data
     raise KeyError(f"{path} has no writable __device__ or __constant__ variable named {name!r}.")
