@@ -142,7 +142,8 @@ def _defines(code: str, name: str) -> bool:
     typedefs = re.findall(rf"\btypedef\s([^;]*?)\b{name}\s*[;,]", code)
     if any(_words(meaning) != _words(_TYPES.get(name, "")) for meaning in typedefs):
         return True
-    return bool(re.search(rf"(?:\bdefine|\bstruct|\bclass)\s+{name}\b|\b{name}\s*=(?!=)", code))
+    before = "define|struct|class" + "|int|unsigned|long|float|double|auto" * (name in _MACROS)
+    return bool(re.search(rf"\b(?:{before})\s+{name}\b|\b{name}\s*=(?!=)", code))
 
 
 def _words(type_name: str) -> list[str]:

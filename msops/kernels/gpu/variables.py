@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.everyday import code_of
 
-_DECLARATION = re.compile(r"^[^;{}()\n]*?\b__device__\b([^;]*)", re.MULTILINE)
+_DECLARATION = re.compile(r"(?:^|(?<=[;{}]))[^;{}()\n]*?\b__device__\b([^;(]*\(?)", re.MULTILINE)
 _ALIGNMENT = re.compile(r"\b(?:__align__|alignas)\s*\((?:[^()]|\([^()]*\))*\)")
 
 

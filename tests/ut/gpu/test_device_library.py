@@ -10,6 +10,7 @@ import mpmath
 import numpy as np
 import pytest
 
+from msops.kernels.cpu.toolchain import get_toolchain
 from msops.kernels.gpu import nvrtc
 from tests.ut.gpu.harness import run
 from tests.ut.gpu.snippets import C_TYPES, assert_all_equal, evaluate, write
@@ -39,7 +40,7 @@ EDGES = [
     2**64,
     1e30,
 ]
-EDGES = np.array([*EDGES, np.inf, *(-np.array(EDGES)), -np.inf, np.nan])
+EDGES = np.array([*EDGES, np.inf, *(-np.array(EDGES)), -np.inf, np.nan], float)
 
 
 def to_integer(x, source, dtype, mode="rz"):
@@ -67,6 +68,12 @@ def to_float(exact, dtype, mode="rn"):
     return math.copysign(result, exact)
 
 
+def casts_are_exact(cuda):
+    """If not, NaN and the narrow integers differ, as the docs say."""
+    macros = get_toolchain().macros
+    return cuda == "cuda" or ("__x86_64__" in macros and "__clang__" not in macros)
+
+
 def as_words(values):
     return np.array([int(value) % 2**64 for value in values], np.uint64)
 
@@ -74,6 +81,7 @@ def as_words(values):
 @pytest.mark.parametrize("source", [np.float32, np.float64])
 def test_casts_and_conversions_to_integers_saturate(cuda, tmp_path, source):
     x, name = EDGES.astype(source), C_TYPES[np.dtype(source).name]
+    x = x if casts_are_exact(cuda) else x[:-1]
     expected = {}
     for word, dtype in WORDS.items():
         cast = f"static_cast<{C_TYPES[np.dtype(dtype).name]}>(x)"
@@ -81,8 +89,8 @@ def test_casts_and_conversions_to_integers_saturate(cuda, tmp_path, source):
         for mode in WHOLE:
             values = as_words(to_integer(each, source, dtype, mode) for each in x)
             expected[f"__{name}2{word}_{mode}(x)"] = values
-    # A narrower type keeps the low bits of the 32-bit result.
-    expected["(unsigned char)x"] = expected["static_cast<unsigned>(x)"] % 256
+    if casts_are_exact(cuda):  # A narrower type keeps the low bits of the 32-bit result.
+        expected["(unsigned char)x"] = expected["static_cast<unsigned>(x)"] % 256
     expected["implicit(x)"] = expected["static_cast<int>(x)"]
     expected["looped(x, n)"] = expected["static_cast<unsigned>(x)"] * 3
     expected["either(x, -x, i % 2)"] = as_words(
@@ -100,6 +108,27 @@ def test_casts_and_conversions_to_integers_saturate(cuda, tmp_path, source):
           return first ? a : b;
         }}"""
     assert_all_equal(evaluate(cuda, tmp_path, expected, np.uint64, head, x=x), expected)
+
+
+def test_several_casts_in_one_expression(cuda, tmp_path):
+    rng = np.random.default_rng(0)
+    inputs = {
+        name: rng.permutation(EDGES[np.isfinite(EDGES)] * scale).astype(np.float32)
+        for name, scale in zip("xyzw", (1, 1.25, 1.75, 2.25), strict=True)
+    }
+    expected = {}
+    for _ in range(24):
+        terms, total = [], 0
+        for weight, (name, x) in zip((1, 3, 7, 13), inputs.items(), strict=True):
+            dtype = rng.choice([*WORDS.values(), *[np.uint8, np.int16] * casts_are_exact(cuda)])
+            wide = {np.uint8: np.uint32, np.int16: np.int32}.get(dtype, dtype)
+            values = np.array([to_integer(each, np.float32, wide) for each in x], wide)
+            total += np.uint64(weight) * values.astype(dtype).astype(np.uint64)
+            terms.append(f"{weight}ull * ({C_TYPES[np.dtype(dtype).name]}){name}")
+        # A function of its own, or it would share its casts with the other expressions.
+        expected[f"apart([=] {{ return {' + '.join(terms)}; }})"] = total
+    head = "template <class F> __device__ __noinline__ auto apart(F f) { return f(); }"
+    assert_all_equal(evaluate(cuda, tmp_path, expected, np.uint64, head, **inputs), expected)
 
 
 def test_directed_rounding(cuda, tmp_path):
@@ -186,8 +215,9 @@ def test_mathematical_functions_at_their_edges(cuda, tmp_path):
         "max(x, 0.5)": [0.5, 0.5, 1, 0.5, 2, 0.5],
         "__saturatef(x)": [0.0, 0.0, 1, 0.0, 1, 0.0],
         "sizeof(pow(x, 2))": [4] * 6,
+        "sqrt(__half(x * x))": [0.0, 0.0, 1, 1, 2, nan],
     }
-    assert_all_equal(evaluate(cuda, tmp_path, expected, np.float32, x=x), expected)
+    assert_all_equal(evaluate(cuda, tmp_path, expected, np.float32, HALF_HEADERS, x=x), expected)
 
 
 @pytest.mark.parametrize("word", NARROW)

@@ -11,7 +11,7 @@ from msops.common.errors import BackendError, CompileError
 from msops.kernels.cpu.toolchain import get_toolchain, run_compiler
 from msops.kernels.gpu import nvrtc
 from msops.kernels.gpu.elf import Elf
-from msops.kernels.gpu.errors import KernelFault
+from msops.kernels.gpu.errors import KernelFault, KernelWarning
 from msops.kernels.gpu.simulator import dialect, gaps, load, ptx
 from msops.kernels.gpu.simulator.variables import variable
 from msops.kernels.gpu.variables import FileVariables
@@ -60,6 +60,7 @@ def test_a_file_may_define_those_names_itself(cuda, tmp_path):
         typedef unsigned int uint32_t;
         #endif
         constexpr float FLT_MAX = 7;
+        template <int M_E> struct Tile {};
         namespace std { template <class T> struct is_same { static constexpr int value = 9; }; }"""
     expected = {
         "sizeof(uint) + sizeof(uint32_t)": [6],
@@ -151,6 +152,12 @@ def test_variables_last_on_the_cuda_back_end(tmp_path, any_cupy):
     assert y == 5 * 3 + 200
 
 
+def test_a_false_assumption_is_a_warning(tmp_path):
+    path = write(tmp_path, "__global__ void k(int* y, int x) { __builtin_assume(x > 0), *y = x; }")
+    with pytest.warns(KernelWarning, match=r"__builtin_assume\(x > 0\) is false"):
+        assert run("cuda-sim", "k", [], [np.int32([0])], -4, block=1, file=path)[0] == -4
+
+
 def test_reaching_the_end_of_a_function_that_owes_a_value_is_a_fault(tmp_path):
     path = write(tmp_path, """__device__ int sign(int x) { if (x) return x > 0 ? 1 : -1; }
         __global__ void k(int* y, int x) { *y = sign(x); }""")  # fmt: skip
@@ -175,7 +182,7 @@ def test_reaching_the_end_of_a_function_that_owes_a_value_is_a_fault(tmp_path):
 def test_a_gap_says_that_it_is_the_simulators(tmp_path, code, what):
     path = write(tmp_path, f"\n{code}\n__global__ void k() {{ f(); }}")
     with pytest.raises(
-        gaps.NotSimulatedError, match=f"simulator lacks {what}.* {path}:2. That is a gap"
+        gaps.NotSimulatedError, match=f"simulator lacks {what}.*{path.name}:2. That is a gap"
     ):
         load(path, "k")
 

@@ -252,7 +252,8 @@ def test_integer_instructions(cuda, tmp_path):
             np.where(lane % 16 < 2, 0, ux[lane - 2]),
         "setp.lt.s32 p, %1, 0; vote.sync.ballot.b32 %0, !p, -1":
             np.full(32, sum(1 << i for i in range(32) if sx[i] >= 0)),
-        "bar.sync 0; bar.sync 1, 32; redux.sync.min.s32 %0, %1, -1": np.full(32, sx.min()),
+        "bar.sync 0; bar.sync 0, 32; bar.sync 1, 32; redux.sync.min.s32 %0, %1, -1":
+            np.full(32, sx.min()),
     }  # fmt: skip
     expected = {text: (values % 2**32).astype(np.uint32) for text, values in expected.items()}
     check_instructions(cuda, tmp_path, expected, x, y, z)

@@ -17,15 +17,14 @@ from msops.kernels.gpu.simulator.flags import RUNTIME_FLAGS, kernel_flags, link_
 from msops.kernels.gpu.source import Setup, program_text, read_source
 
 _FOLDER = Path(__file__).resolve().parent
-HEADERS = (dialect.INCLUDE_FOLDER,)
 
 # NVIDIA's compiler only warns of these.
 _LENIENT_FLAGS = ("-Wno-narrowing", "-Wno-return-type", "-fsanitize=return")
 
-# See include/casts.h. The passes that are turned off could move a cast away from its check.
+# See include/casts.h. The passes that are turned off could move a cast ahead of its check.
 _GCC_X86_CAST_FLAGS = (
     "-fsanitize=float-cast-overflow", "-ffixed-r11", "-ffixed-xmm15", "-mno-red-zone", "-mno-avx",
-    "-fno-tree-sink", "-fno-tree-loop-im", "-fno-move-loop-invariants",
+    "-fno-tree-loop-im", "-fno-move-loop-invariants",
 )  # fmt: skip
 
 _AUTHORS_PART = "\nstruct msops_sim_authors_part;\n"

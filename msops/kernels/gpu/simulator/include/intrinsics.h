@@ -116,12 +116,24 @@ MSOPS_SIM_REDUCE(and, unsigned, kAll)
 MSOPS_SIM_REDUCE(or, unsigned, kAny)
 MSOPS_SIM_REDUCE(xor, unsigned, kParity)
 
-inline void __barrier_sync_count(unsigned id, unsigned threads) {
-  msops_sim_named_barrier(id, threads, true);
+namespace msops_sim {
+
+// Barrier 0 is that of __syncthreads. With no count, the whole block takes part.
+[[gnu::always_inline]] inline void barrier(int line, unsigned id, bool wait, unsigned threads = 0) {
+  const unsigned block = (blockDim.x * blockDim.y * blockDim.z + 31) / 32 * 32;
+  if (id) {
+    msops_sim_named_barrier(id, threads ? threads : block, wait);
+  } else if (wait && (!threads || threads == block)) {
+    msops_sim_barrier(line, 0);
+  } else {
+    msops_sim_fail("the simulator lacks barrier 0 for a part of a block: use one of 1 to 15");
+  }
 }
-inline void __barrier_sync(unsigned id) {
-  __barrier_sync_count(id, blockDim.x * blockDim.y * blockDim.z);
-}
+
+}  // namespace msops_sim
+
+#define __barrier_sync(id) msops_sim::barrier(__LINE__, id, true)
+#define __barrier_sync_count(id, threads) msops_sim::barrier(__LINE__, id, true, threads)
 
 // Address spaces. Only shared memory has addresses of its own, which fit 32 bits.
 

@@ -70,6 +70,7 @@ void* msops_sim_copy(void* to, const void* from, size_t size);
 void* msops_sim_fill(void* to, int value, size_t size);
 void msops_sim_launch_bounds(int threads);
 int msops_sim_printf(const char* format, ...);
+void msops_sim_warn(const char* message);
 [[noreturn]] void msops_sim_fail(const char* message);
 }
 #pragma GCC visibility pop
@@ -81,8 +82,10 @@ static __shared__ char msops_sim_shared_anchor;
 #define assert(...) ((__VA_ARGS__) ? void() : msops_sim_fail("assert(" #__VA_ARGS__ ") failed"))
 #define __trap() msops_sim_fail("__trap() was called")
 #define __brkpt() msops_sim_fail("__brkpt() was called")
-#define __assume(condition) assert(condition)
-#define __builtin_assume(condition) assert(condition)
+#define __assume(condition) __builtin_assume(condition)
+// Only a warning, since published kernels break such promises and a device runs them rightly.
+#define __builtin_assume(...) \
+  ((__VA_ARGS__) ? void() : msops_sim_warn("__builtin_assume(" #__VA_ARGS__ ") is false"))
 
 inline void* memcpy(void* to, const void* from, size_t n) { return msops_sim_copy(to, from, n); }
 inline void* memset(void* to, int value, size_t n) { return msops_sim_fill(to, value, n); }

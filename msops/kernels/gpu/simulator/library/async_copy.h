@@ -5,11 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct Dim3 {
-  unsigned x, y, z;
-};
-extern "C" Dim3 threadIdx, blockDim;
-
 namespace {
 
 struct Queue {

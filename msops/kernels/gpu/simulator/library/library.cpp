@@ -3,7 +3,11 @@
 #include "../include/library.h"
 
 // From runtime/.
+struct Dim3 {
+  unsigned x, y, z;
+};
 extern "C" {
+extern Dim3 threadIdx, blockIdx, blockDim, gridDim;
 [[noreturn]] void msops_sim_fail(const char* message);
 void msops_sim_meet(unsigned mask, void* mine, void (*finish)(void* const* lanes, unsigned group));
 }

@@ -28,9 +28,8 @@ def barrier(instruction: Instruction) -> str:
     if instruction.take("warp"):
         return f"::__syncwarp({instruction.word(instruction.expect(1)[0])});"
     number, *threads = map(instruction.word, instruction.expect(1, 2))
-    if threads:
-        return f"msops_sim_named_barrier({number}, {threads[0]}, {int(waits)});"
-    return f"{number} ? ::__barrier_sync({number}) : void(msops_sim_barrier(__builtin_LINE(), 0));"
+    arguments = ", ".join([number, str(int(waits)), *threads])
+    return f"msops_sim::barrier(__builtin_LINE(), {arguments});"
 
 
 def shuffle(instruction: Instruction) -> str:
