@@ -29,6 +29,9 @@ _CUPYS_HEADER = re.compile(r'open source file "(cupy/|cuda/|cub/|thrust/|nv/|coo
 class CUDADriverError(RuntimeError):
     """A module has no function or variable of the name that was asked for."""
 
+    def __str__(self) -> str:
+        return f"CUDA_ERROR_NOT_FOUND: named symbol not found. {super().__str__()}"
+
 
 class Compiled(NamedTuple):
     """What NVRTC made of a program. `kernels` has each by its symbol and its name expression."""
@@ -106,7 +109,7 @@ class TextProgram(Program):
     def load(self, name: str) -> SimulatedFunction:
         if self.compiled and name not in self.compiled.kernels:
             raise CUDADriverError(
-                f"CUDA_ERROR_NOT_FOUND: the code has no kernel with the symbol {name!r}, but has "
+                f"The code has no kernel with the symbol {name!r}, but has "
                 f'{list(self.compiled.kernels)}. Declare it `extern "C"`, or give it to a '
                 "RawModule in `name_expressions`."
             )

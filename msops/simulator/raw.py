@@ -265,5 +265,5 @@ class RawModule(Code):
             return variable(self._program.path, name, self._program.setup)
         except KeyError:
             raise CUDADriverError(
-                f"CUDA_ERROR_NOT_FOUND: the code has no device or constant variable {name!r}."
+                f"The code has no device or constant variable {name!r}."
             ) from None

@@ -91,7 +91,7 @@ class RawModule(_MayBeOurCubin, raw.RawModule):
             if name not in {
                 symbol.name for symbol in Elf(Path(self.file_path).read_bytes()).symbols
             }:
-                raise CUDADriverError(f"CUDA_ERROR_NOT_FOUND: {self.file_path} has no {name!r}.")
+                raise CUDADriverError(f"{self.file_path} has no {name!r}.")
             name = driver.sources[self.file_path][1]
         return super().get_function(name)
 

@@ -44,7 +44,7 @@ class Memory:
             raise OutOfMemoryError(
                 f"Out of memory allocating {size:,} bytes of {machine.machine.memory:,}."
             )
-        self._hold(simulator.allocate(size))
+        self._hold(simulator.allocate(int(size)))
 
     def _hold(self, data: NDArray[np.uint8]) -> None:
         self.bytes, self.ptr, self.size = data, address(data), data.size
@@ -79,27 +79,27 @@ class UnownedMemory(Memory):
     """Part of an allocation, or else host memory, which then counts as the device's."""
 
     def __init__(self, ptr: int, size: int, owner: object, device_id: int = -1) -> None:
-        pointer, self._owner = pointer_at(ptr), owner
+        pointer, self._owner = pointer_at(int(ptr)), owner
         self._hold(pointer.bytes[: size or None] if pointer else _host_bytes(ptr, size))
 
 
 def _host_bytes(mem: Any, size: int) -> NDArray[np.uint8]:
     start = mem.value if isinstance(mem, ctypes.c_void_p) else int(mem)
-    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(start or 0)), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * int(size)).from_address(start or 0)), np.uint8)
 
 
 class MemoryPointer(Partial):
     def __init__(self, mem: Memory, offset: int) -> None:
-        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + int(offset), mem.device_id
 
     def __int__(self) -> int:
         return self.ptr
 
     def __add__(self, offset: int) -> MemoryPointer:
-        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + offset)
+        return MemoryPointer(self.mem, self.ptr - self.mem.ptr + int(offset))
 
     def __sub__(self, offset: int) -> MemoryPointer:
-        return self + -offset
+        return self + -int(offset)
 
     __radd__ = __add__
 
@@ -113,7 +113,7 @@ class MemoryPointer(Partial):
         return self.mem.bytes[self.ptr - self.mem.ptr :]
 
     def _first(self, size: int) -> NDArray[np.uint8]:
-        if not self.mem.ptr <= self.ptr <= self.mem.ptr + self.mem.size - size:
+        if not self.mem.ptr <= self.ptr <= self.mem.ptr + self.mem.size - int(size):
             raise machine.CUDARuntimeError(
                 f"cudaErrorInvalidValue: {size} bytes at byte {self.ptr - self.mem.ptr} do not lie "
                 f"within the allocation, which has {self.mem.size}."

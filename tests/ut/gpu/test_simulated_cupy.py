@@ -92,6 +92,15 @@ def test_what_is_lacking_can_be_imported_and_says_so_when_used(cupy):
             use()
 
 
+def test_raw_memory_takes_numpys_integers_and_keeps_its_bounds(cupy):
+    size = np.uint32(16)
+    pointer = cupy.cuda.alloc(size * 2) + size
+    pointer.copy_from(cupy.asarray(X)[1].data, size)
+    assert cupy.ndarray(4, "f4", pointer).tolist() == [4, 5, 6, 7]
+    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError, match="17 bytes at byte 16"):
+        pointer.memset(0, size + 1)
+
+
 def test_random_numbers_take_a_dtype_and_a_seed(cupy):
     cupy.random.seed(1)
     first = cupy.random.rand(2, 3, dtype=cupy.float32)
