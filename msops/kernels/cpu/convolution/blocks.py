@@ -286,12 +286,14 @@ def _plan_product(along_pixels: bool) -> Callable[[Problem, Machine, int], ConvP
 
 def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> ConvPlan:
     channels, pair = problem.groups, 2 * machine.lanes
-    # The pixels under a large filter stay in L1 only if few of their channels are staged together.
-    large = problem.taps > 16 * problem.phase_count
-    in_place = problem.channels_last and not (machine.converts or large)
-    block = min(channels, 256 if problem.channels_last and not large else 32)
-    blocks, widest = channels // block, block + channels % block
+    in_place = problem.channels_last and not machine.converts
+    block = min(channels, 256 if problem.channels_last else 32)
     wanted = _wanted_chunks(cycles)
+    if problem.which == Pass.FILTER_GRAD:  # Each split costs a sum for every tap and channel.
+        block = min(block, 128 if problem.taps <= 9 else 64)
+        most_splits = max(math.prod(problem.positions) // (16 * problem.taps), 1)
+        wanted = min(wanted, channels // block * 2 ** int(math.log2(most_splits)))
+    blocks, widest = channels // block, block + channels % block
     cells = widest * math.prod(axis.stride for axis in problem.axes)
     pixels = 1024 if in_place else machine.kilobytes(96) // cells
     if in_place and problem.chained:  # The chain must find the tile in the cache.
@@ -309,7 +311,7 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> ConvPlan
         source = machine.lines(tile[0] * math.prod(under) * widest)
         target = machine.lines(math.prod(tile) * problem.phase_count * widest)
     weights = machine.lines(problem.taps * round_up(channels, pair))
-    scratch = source + target + machine.table(2 * round_up(problem.taps, 4))
+    scratch = source + target
     splits = min(tiles, ceil_div(wanted, blocks))
     split_params, shared = _splits(splits, weights, tiles, cycles // (tiles * blocks))
     struct = partial(
@@ -324,7 +326,9 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> ConvPlan
     plan = ConvPlan("depthwise", "depthwise.cpp", struct)
     if problem.which == Pass.FILTER_GRAD:
         scratch += machine.lines(problem.taps * round_up(widest, pair))
-        return plan._replace(scratch=scratch, shared=shared, chunks=splits * blocks)
+        return plan._replace(
+            file="depthwise_filter.cpp", scratch=scratch, shared=shared, chunks=splits * blocks
+        )
     return plan._replace(scratch=scratch, packed=weights, chunks=tiles * blocks)
 
 

@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from msops.common.alignment import new_bytes
+from msops.kernels import memory
 from msops.common.spec import Array
+
+_HUGE_PAGE = 2 << 20
+_SLAB = 8 << 20  # NumPy asks Linux for huge pages from 4 MiB on.
+
+_filling = threading.local()  # This thread's newest slab, weakly, and where its free part starts.
+
+
+def _from_slab(size: int) -> Array:
+    """Weights stream through once in each run, so on small pages each would miss the TLB. They
+    share slabs instead, and a slab is freed with the last of them."""
+    slab = _filling.slab() if hasattr(_filling, "slab") else None
+    if slab is None or _filling.free + size > slab.size:
+        slab = np.empty(max(size, _SLAB) + _HUGE_PAGE, np.uint8)
+        _filling.slab, _filling.free = weakref.ref(slab), -memory.address(slab) % _HUGE_PAGE
+    start, _filling.free = _filling.free, _filling.free + memory.align(size)
+    return slab[start : start + size]
 
 
 class Packing:
@@ -16,8 +33,7 @@ class Packing:
 
     def __init__(self, weight: Array, size: int, dtype: np.dtype[np.generic]) -> None:
         self.weight = weight  # Kept alive, so that no other array takes its id.
-        # Not from the pool, which would hold on to it after the last kernel.
-        self.packed = new_bytes(size * dtype.itemsize).view(dtype)
+        self.packed = _from_slab(size * dtype.itemsize).view(dtype)
 
 
 _packings: weakref.WeakValueDictionary[Hashable, Packing] = weakref.WeakValueDictionary()

@@ -13,6 +13,9 @@ namespace msops::pool {
 constexpr int kMostThreads = MOST_THREADS;
 // Long enough to bridge the Python between two launches, short enough to leave a core to others.
 constexpr int64_t kSpinNanoseconds = 200'000;
+// Then a worker yields to any other thread, but stays awake: between two runs of a model, waking it
+// would cost a tenth of the smaller ones' time.
+constexpr int64_t kAwakeNanoseconds = 2'000'000;
 
 template <class T>
 class Atomic {
@@ -90,6 +93,14 @@ bool spin_until(Condition done) {
   }
 }
 
+template <class Condition>
+bool yield_until(Condition done) {
+  for (const int64_t deadline = nanoseconds() + kAwakeNanoseconds; !done(); sched_yield()) {
+    if (oversubscribed || nanoseconds() > deadline) return false;
+  }
+  return true;
+}
+
 inline void call(Worker& worker) {
   worker.calls.add(1);
   if (!worker.asleep.load()) return;
@@ -127,7 +138,7 @@ inline void* serve(void* argument) {
   const int index = static_cast<int>(&me - state.workers);
   for (uint32_t answered = 0;;) {
     const auto is_called = [&] { return me.calls.load() != answered; };
-    if (!spin_until(is_called)) {
+    if (!spin_until(is_called) && !yield_until(is_called)) {
       pthread_mutex_lock(&me.mutex);
       me.asleep.store(true);
       while (!is_called()) pthread_cond_wait(&me.called, &me.mutex);
