@@ -165,7 +165,7 @@ def _concat(out: TensorSpec, parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _pad(x: Tensor, sizes: Sequence[int], mode: str = "constant", value: Any = None) -> Any:
-    return F.pad(x, tuple(sizes), mode, value)
+    return F.pad(x, tuple(sizes), mode, value) if any(sizes) else x
 
 
 def _reduction(function: Callable[..., Any]) -> Rule:

@@ -17,6 +17,7 @@ from msops.kernels.cpu.convolution import params
 from msops.kernels.cpu.convolution.params import Blocking
 from msops.kernels.cpu.convolution.problem import Pass, Problem
 from msops.kernels.cpu.convolution.tiles import (
+    Staging,
     even_block,
     fit_tile,
     shrink_tile,
@@ -44,7 +45,7 @@ class ConvPlan(NamedTuple):
     packing: Hashable = None  # What the packed weights' order depends on, beside the algorithm.
 
 
-def _wanted_chunks(cycles: int) -> int:
+def wanted_chunks(cycles: int) -> int:
     return 1 if cycles < 3 * _CHUNK_CYCLES else min(_WANTED_CHUNKS, cycles // _CHUNK_CYCLES)
 
 
@@ -101,8 +102,8 @@ def _group_block(problem: Problem, machine: Machine, along_pixels: bool) -> int:
 
 def _direct_blocks(
     problem: Problem, machine: Machine, cycles: int, along_pixels: bool
-) -> tuple[Shape, Blocking, int]:
-    """The tile, the blocking and their chunks. Both start as large as L2 allows. For more chunks
+) -> tuple[Shape, Blocking]:
+    """The tile and the blocking. Both start as large as L2 allows. For more chunks
     the blocks shrink first, since those of one tile share its staged cells."""
     sources, targets = problem.source_channels, problem.target_channels
     panel = _panel(problem, machine, along_pixels)
@@ -111,7 +112,7 @@ def _direct_blocks(
     channels = groups * targets if groups > 1 else min(targets, 64)
     pixels = min(max(machine.kilobytes(64) // (channels * problem.phase_count), fewest), 4096)
     tile = shrink_tile(problem, pixels, fewest, machine.kilobytes(144) // (groups * sources))
-    pixels, panels, wanted = math.prod(tile), ceil_div(targets, panel), _wanted_chunks(cycles)
+    pixels, panels, wanted = math.prod(tile), ceil_div(targets, panel), wanted_chunks(cycles)
 
     def chunks() -> int:
         blocks = ceil_div(problem.groups, groups) * ceil_div(targets, panel * panels)
@@ -126,7 +127,7 @@ def _direct_blocks(
     cached = problem.taps * sources * panel <= machine.kilobytes(320)  # Else tiny tiles starve.
     while chunks() < wanted and (pixels := pixels * 3 // 4) >= fewest // (5 if cached else 3):
         tile = fit_tile(problem.positions, pixels)
-    return tile, Blocking(panel, groups, panels), chunks()
+    return tile, Blocking(panel, groups, panels)
 
 
 def _planes_in_place(problem: Problem, machine: Machine, tile: Shape, panel: int) -> bool:
@@ -147,8 +148,8 @@ def _planes_in_place(problem: Problem, machine: Machine, tile: Shape, panel: int
 
 def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> ConvPlan:
     sources, targets = problem.source_channels, problem.target_channels
-    tile, blocking, chunks = _direct_blocks(problem, machine, cycles, along_pixels)
-    panel, groups, panels = blocking
+    tile, blocking = _direct_blocks(problem, machine, cycles, along_pixels)
+    panel, groups, _ = blocking
     exact = not (along_pixels or machine.converts)
     scattered = sources > 8 and not problem.channels_last  # Whole planes fight over cache sets.
     if exact and not scattered and not problem.meets_padding:
@@ -156,11 +157,30 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
     else:
         planar = along_pixels or not problem.channels_last
         staging = staged(problem, machine, tile, groups * sources, planar, along_pixels)
-    in_place = exact and problem.channels_last and targets % machine.lanes == 0
+    if along_pixels:
+        in_place = _planes_in_place(problem, machine, tile, panel)
+    else:  # The last vector of a pixel may overlap another, but only one of its own panel.
+        in_place = exact and problem.channels_last and not 0 < targets % panel < machine.lanes
+    return direct_plan(problem, machine, cycles, tile, blocking, staging, along_pixels, in_place)
+
+
+def direct_plan(
+    problem: Problem,
+    machine: Machine,
+    cycles: int,
+    tile: Shape,
+    blocking: Blocking,
+    staging: Staging,
+    along_pixels: bool = False,
+    in_place: bool = False,
+) -> ConvPlan:
+    sources, targets = problem.source_channels, problem.target_channels
+    panel, groups, panels = blocking
+    blocks = ceil_div(problem.groups, groups) * ceil_div(targets, panel * panels)
+    chunks, overlaps = tile_count(problem.positions, tile) * blocks, in_place and not along_pixels
     channels = groups * min(panels * panel, targets)
     if along_pixels:
         pitch = machine.odd_lines(staging.span(tile) + machine.lanes)
-        in_place = _planes_in_place(problem, machine, tile, panel)
         sums = 0 if in_place else pitch * (channels + panel)
     else:
         pitch = round_up(channels + (machine.lanes - 1) * (groups > 1), machine.lanes)
@@ -180,6 +200,7 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
         sums_pitch=pitch,
         sums_size=sums,
         in_place=in_place,
+        overlaps=overlaps,
         tiles_inner=tiles_inner,
         prefetch=_prefetches(problem, machine),
         chunk_cycles=cycles // chunks,
@@ -192,7 +213,7 @@ def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: 
         scratch=machine.line + staging.size + sums + machine.table(2 * (math.prod(tile) + 8)),
         packed=machine.line + machine.lines(packed),
         chunks=chunks,
-        packing=(panel, order),
+        packing=(panel, order, overlaps and targets % machine.lanes),
     )
 
 
@@ -219,7 +240,7 @@ def _filter_blocks(problem: Problem, machine: Machine, panel: int, wanted: int) 
 def _plan_filter(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> ConvPlan:
     panel = _panel(problem, machine, along_pixels)
     groups = _group_block(problem, machine, along_pixels)
-    wanted, all_panels = _wanted_chunks(cycles), ceil_div(problem.outputs, panel)
+    wanted, all_panels = wanted_chunks(cycles), ceil_div(problem.outputs, panel)
     inputs, panels = problem.inputs, all_panels
     if groups == 1:
         inputs, panels = _filter_blocks(problem, machine, panel, wanted)
@@ -288,7 +309,7 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> ConvPlan
     channels, pair = problem.groups, 2 * machine.lanes
     in_place = problem.channels_last and not machine.converts
     block = min(channels, 256 if problem.channels_last else 32)
-    wanted = _wanted_chunks(cycles)
+    wanted = wanted_chunks(cycles)
     if problem.which == Pass.FILTER_GRAD:  # Each split costs a sum for every tap and channel.
         block = min(block, 128 if problem.taps <= 9 else 64)
         most_splits = max(math.prod(problem.positions) // (16 * problem.taps), 1)

@@ -21,6 +21,7 @@ struct Direct {
   const int64_t* steps;  // For each phase, the offsets in a window, in the weights' order.
   int64_t sums_pitch, sums_size;
   int64_t in_place;      // Sums go straight to the target.
+  int64_t overlaps;      // So the last vector of channels moves back to end with them.
   int64_t tiles_inner;   // Neighbouring chunks share their weights, and not their staged tile.
   int64_t prefetch;      // The tensors are too large to be in the cache already.
   int64_t chunk_cycles;
@@ -59,6 +60,11 @@ bool pack_weights(const Direct& plan, const Buffers& buffers, A* packed) {
       box[reduced] = p.source_channels(), stride[reduced] = filters.stride[kN];
       fetch({panel + plan.steps_of(phase).first * width, interleaved(box, width)},
             {filters.from(first).data, stride}, box);
+    }
+    if (const int64_t rest = plan.overlaps ? channels.count % L : 0) {
+      for (A* last = panel + channels.count - rest; last < panel + size; last += width) {
+        store(last, load(last + rest - L));
+      }
     }
     if (!all_finite(panel, size)) alarm.raise();
   });
@@ -143,11 +149,17 @@ void look_ahead(const Direct& plan, const Buffers& buffers, const Place& here, c
   }
 }
 
-int convolve(const Direct& plan, const Buffers& buffers, void (*sum)(const Direct&, const Chunk&)) {
-  const Problem& p = plan.problem;
-  // The first line of the packed weights says whether they are finite.
+// The first line of the packed weights says whether they are finite.
+void pack_if_needed(const Direct& plan, const Buffers& buffers) {
   A* const packed = plan.memory.packed(buffers);
   if (plan.memory.must_pack()) *packed = pack_weights(plan, buffers, packed + kLine);
+}
+
+// Calls sum(chunk) for each chunk.
+template <class Sum>
+int convolve(const Direct& plan, const Buffers& buffers, Sum sum) {
+  const Problem& p = plan.problem;
+  const A* const packed = plan.memory.packed(buffers);
   if (plan.memory.pack_only) return 0;
 
   const int64_t chunks = plan.tiling.count() * plan.group_blocks() * plan.panel_blocks();
@@ -163,8 +175,8 @@ int convolve(const Direct& plan, const Buffers& buffers, void (*sum)(const Direc
     A* const sums = scratch + kHeldSize + plan.staging.size;
     const A* staged = stage(plan.staging, p.source(buffers), p.source_size(), place.tile,
                             place.sources(p), place.key, scratch);
-    sum(plan, {place, staged, packed + kLine, sums,
-               reinterpret_cast<int64_t*>(sums + plan.sums_size), buffers, upcoming});
+    sum(Chunk{place, staged, packed + kLine, sums,
+              reinterpret_cast<int64_t*>(sums + plan.sums_size), buffers, upcoming});
   });
   if (*packed) return 0;
   parallel_items(p.groups * plan.panels(), plan.panel_size(), [&](int64_t panel, int) {

@@ -69,25 +69,6 @@ struct FilterPiece {
   }
 };
 
-// Whether some tap is zero in all of a group's filters, as in a causal mask. Winograd would let
-// the cells under it through.
-bool has_dead_tap(const Job& job) {
-  const Problem& p = job.plan.problem;
-  const View<const T> filters = p.filters(job.buffers.input<T>(1), job.group);
-  const auto is_alive = [&](int64_t tap) {
-    for (int64_t k = 0; k < p.target_channels(); ++k) {
-      for (int64_t c = 0; c < p.source_channels(); ++c) {
-        if (A(*filters.from({c, 0, 0, tap, k}).data) != 0) return true;
-      }
-    }
-    return false;
-  };
-  for (int64_t tap = 0; tap < p.taps(); ++tap) {
-    if (!is_alive(tap)) return true;
-  }
-  return false;
-}
-
 // Transforms the filters, and returns false if too many of their weights are wild.
 bool read_filters(const Job& job, A* packed) {
   job.wild.count = 0;

@@ -12,7 +12,7 @@ from msops.kernels import memory
 from msops.kernels.cpu import cores
 from msops.kernels.cpu.convolution import params
 from msops.kernels.cpu.convolution.blocks import ConvPlan
-from msops.kernels.cpu.convolution.plan import plan_convolution, plan_without_winograd
+from msops.kernels.cpu.convolution.plan import WINOGRAD, plan_convolution, plan_without_winograd
 from msops.kernels.cpu.convolution.problem import Pass, problem_of
 from msops.kernels.cpu.convolution.settings import winograd_allowed
 from msops.kernels.cpu.gemm.epilogue import plan_chain
@@ -102,7 +102,7 @@ class ConvolutionKernel(CpuKernel):
 
     def _adopt(self, best: ConvPlan, weight: Array | None) -> None:
         frozen = weight is not None
-        self._weight, self._has_winograd = weight, best.algorithm == "winograd"
+        self._weight, self._has_winograd = weight, best.algorithm in WINOGRAD
         self._plans = [best]
         if self._has_winograd:
             self._plans.insert(0, plan_without_winograd(self.problem, self.machine, frozen))

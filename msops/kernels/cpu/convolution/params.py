@@ -159,9 +159,26 @@ class Direct:
     sums_pitch: int
     sums_size: int
     in_place: bool
+    overlaps: bool
     tiles_inner: bool
     prefetch: bool
     chunk_cycles: int
+
+
+@dataclass(frozen=True)
+class Lines:
+    direct: Direct
+    axis: int
+    steps: int
+    pitch: Index
+    point_pitch: int
+    points_at: int
+    products_at: int
+    tables_at: int
+    most_lines: int
+    packed_at: int
+    offsets: Table
+    direct_steps: Table
 
 
 @dataclass(frozen=True)

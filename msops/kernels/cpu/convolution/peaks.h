@@ -45,6 +45,24 @@ struct Guard {
   Verdict& verdict_of(int64_t tile) const { return verdicts[tile - first_tile]; }
 };
 
+// Whether some tap is zero in all of a group's filters, as in a causal mask. Winograd would let
+// the cells under it through.
+inline bool has_dead_tap(const Problem& p, const Buffers& buffers, int64_t group) {
+  const View<const T> filters = p.filters(buffers.input<T>(1), group);
+  const auto is_alive = [&](int64_t tap) {
+    for (int64_t k = 0; k < p.target_channels(); ++k) {
+      for (int64_t c = 0; c < p.source_channels(); ++c) {
+        if (A(*filters.from({c, 0, 0, tap, k}).data) != 0) return true;
+      }
+    }
+    return false;
+  };
+  for (int64_t tap = 0; tap < p.taps(); ++tap) {
+    if (!is_alive(tap)) return true;
+  }
+  return false;
+}
+
 // It may miss a NaN.
 MSOPS_INLINE V greater_magnitude(V a, V b) {
 #ifdef MSOPS_AVX512

@@ -96,5 +96,6 @@ void sum_along_pixels(const Direct& plan, const Chunk& chunk) {
 }  // namespace
 
 MSOPS_KERNEL(along_pixels, const Direct& plan, const Buffers& buffers) {
-  return convolve(plan, buffers, sum_along_pixels);
+  pack_if_needed(plan, buffers);
+  return convolve(plan, buffers, [&](const Chunk& chunk) { sum_along_pixels(plan, chunk); });
 }

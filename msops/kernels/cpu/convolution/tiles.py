@@ -124,14 +124,14 @@ class Staging(NamedTuple):
         return np.concatenate([offsets.ravel() for offsets in steps])
 
 
-def _row_major(sizes: Sequence[int], innermost: int) -> list[int]:
+def row_major(sizes: Sequence[int], innermost: int) -> list[int]:
     return [innermost * math.prod(sizes[i + 1 :]) for i in range(len(sizes))]
 
 
 def unstaged(problem: Problem) -> Staging:
     """For a source that is read where it lies."""
     size, channels = problem.source_size, problem.groups * problem.source_channels
-    pitch = _row_major(size, channels if problem.channels_last else 1)
+    pitch = row_major(size, channels if problem.channels_last else 1)
     channel = 1 if problem.channels_last else math.prod(size)
     advance = [step * scale for step, scale in zip(pitch, problem.scales, strict=True)]
     offsets = [
@@ -150,10 +150,10 @@ def staged(
     sizes = [*(len(axis.starts) for axis in cells), tile[0], *(axis.length for axis in cells)]
     if not planar:
         pixel = machine.odd_lines(channels) if channels % (2 * machine.line) == 0 else channels
-        steps, channel = _row_major(sizes, pixel), 1
+        steps, channel = row_major(sizes, pixel), 1
         size = math.prod(sizes) * pixel
     else:
-        steps, channel = _row_major(sizes, 1), machine.odd_lines(math.prod(sizes))
+        steps, channel = row_major(sizes, 1), machine.odd_lines(math.prod(sizes))
         size = channels * channel + machine.lanes  # The last vector may run on past its pixels.
     advance, segments, offsets = [steps[3]], [], []
     for axis, scale, between, step in zip(cells, problem.scales, steps, steps[4:], strict=False):

@@ -160,7 +160,9 @@ MSOPS_KERNEL(winograd, const Winograd& plan, const Buffers& buffers) {
       if (cancelled.raised()) return DECLINED;
       continue;
     }
-    if (memory.must_pack() && (has_dead_tap(job) || !read_filters(job, filters))) return DECLINED;
+    if (memory.must_pack()) {
+      if (has_dead_tap(plan.problem, buffers, group) || !read_filters(job, filters)) return DECLINED;
+    }
     if (memory.pack_only) continue;
     (plan.fused ? convolve_fused : convolve_together)(job, filters);
   }

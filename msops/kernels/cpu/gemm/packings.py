@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from msops.kernels import memory
 from msops.common.spec import Array
+from msops.kernels import memory
 
 _HUGE_PAGE = 2 << 20
 _SLAB = 8 << 20  # NumPy asks Linux for huge pages from 4 MiB on.

@@ -48,8 +48,10 @@ struct Product {
   Ahead ahead;
   Upcoming& upcoming;
   int64_t most_steps = kMostSteps;
-  const A* bias = nullptr;  // Whole vectors, which are added to each row's finished sums.
-  bool relu = false;        // After the bias, if there is one.
+  // Applied to the finished sums, in this order. The residual lies as c does.
+  const A *bias = nullptr, *residual = nullptr;
+  bool relu = false;
+  int64_t overlap = 0;  // The last vector of each row lies so many lanes further back in c.
 };
 
 // Keeps GCC from loading a vector again for each multiply that uses it.
@@ -130,24 +132,28 @@ MSOPS_NOINLINE void multiply_tiles(const Product& p, int64_t row, int64_t tiles,
     A* c[Rows];
     MSOPS_UNROLL
     for (int i = 0; i < Rows; ++i) c[i] = p.c + p.outs[row + i];
+    const int64_t last = (Vectors - 1) * L - (Kind == Steps::kListed ? p.overlap : 0);
+    const auto each = [&](auto body) MSOPS_INLINE_LAMBDA {
+      each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
+        body(sums[i][j], c[i], j + 1 < Vectors ? j * L : last);
+      });
+    };
     if (p.add || steps.first > 0) {
-      each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
-        sums[i][j] += load(c[i] + j * L);
-      });
+      each([](V& sum, A* out, int64_t lane) MSOPS_INLINE_LAMBDA { sum += load(out + lane); });
     }
-    if (Kind == Steps::kListed && p.bias && steps.end() == p.step_count) {
-      each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
-        sums[i][j] += load(p.bias + j * L);
-      });
-      if (p.relu) {
-        each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
-          sums[i][j] = max(V{}, sums[i][j]);
+    if (Kind == Steps::kListed && steps.end() == p.step_count) {
+      if (const A* bias = p.bias) {
+        each([=](V& sum, A*, int64_t lane) MSOPS_INLINE_LAMBDA { sum += load(bias + lane); });
+      }
+      if (p.residual) {
+        const uintptr_t distance = uintptr_t(p.residual) - uintptr_t(p.c);
+        each([=](V& sum, A* out, int64_t lane) MSOPS_INLINE_LAMBDA {
+          sum += load(reinterpret_cast<const A*>(uintptr_t(out + lane) + distance));
         });
       }
+      if (p.relu) each([](V& sum, A*, int64_t) MSOPS_INLINE_LAMBDA { sum = max(V{}, sum); });
     }
-    each_sum<Rows, Vectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
-      store(c[i] + j * L, sums[i][j]);
-    });
+    each([](V& sum, A* out, int64_t lane) MSOPS_INLINE_LAMBDA { store(out + lane, sum); });
     p.upcoming.advance(Rows * Vectors * steps.count);
   }
 }

@@ -26,7 +26,9 @@ PASSES: dict[str, Callable[[Graph, Backend], None]] = {
     "epilogues": rules(epilogues.fuse_fixed_step),
     "batch norm": rules(fold_batch_norm),
     "layout": move_channels_last,
-    "late reshapes": rules(fusion.lower_bias_add, reshapes.reshape_later, reshapes.join_reshapes),
+    "late reshapes": rules(
+        fusion.lower_bias_add, reshapes.reshape_later, reshapes.join_product, reshapes.join_reshapes
+    ),
     "fusion": fusion.fuse_chains,
     "chained epilogues": rules(epilogues.fuse_chain),
     "epilogues of several outputs": epilogues.fuse_chains_after_first_outputs,

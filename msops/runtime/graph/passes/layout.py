@@ -7,7 +7,7 @@ those at the ends of a chain are then dead code.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msops.common.spec import OpSpec
 from msops.common.traits import traits_of
@@ -39,9 +39,16 @@ def _form(node: Node) -> OpSpec | None:
     return node.op if traits.elementwise else None
 
 
-def _chains(nodes: Sequence[Node]) -> list[list[Node]]:
-    """The nodes that prefer channels last, for each connected part that repeats one of them. A
-    lone convolution, even with its gradients, would spend on transposes all that it gained."""
+def _is_transpose(node: Node, order: Callable[[range], tuple[int, ...]]) -> bool:
+    rank = node.outputs[0].spec.ndim
+    is_image = node.op.name == "Transpose" and rank >= IMAGE_RANK
+    return is_image and node.op.attrs["perm"] == order(range(rank))
+
+
+def _chains(nodes: Sequence[Node], ends: set[Value]) -> list[list[Node]]:
+    """The nodes that prefer channels last, for each connected part that repeats one of them or
+    meets one of the `ends`, which are channels-last anyway. A lone convolution, even with its
+    gradients, would spend on transposes all that it gained."""
     leaders: dict[Value, Value] = {}
 
     def leader(value: Value) -> Value:
@@ -58,7 +65,12 @@ def _chains(nodes: Sequence[Node]) -> list[list[Node]]:
     for node in nodes:
         if traits_of(node.op.name).prefers_channels_last:
             parts[leader(node.outputs[0])].append(node)
-    return [part for part in parts.values() if len({n.op.name for n in part}) < len(part)]
+    open_ended = {leader(n.outputs[0]) for n in nodes if not ends.isdisjoint(n.inputs + n.outputs)}
+    return [
+        part
+        for head, part in parts.items()
+        if head in open_ended or len({node.op.name for node in part}) < len(part)
+    ]
 
 
 def _is_faster_in_planes(chain: Sequence[Node], graph: Graph) -> bool:
@@ -75,13 +87,15 @@ class _Mover:
     def __init__(self, graph: Graph, backend: Backend) -> None:
         self._constants = graph.constants
         movable = [node for node in graph.nodes if _form(node)]
+        arrivals = {node.outputs[0] for node in graph.nodes if _is_transpose(node, to_first)}
+        departures = {node.inputs[0] for node in graph.nodes if _is_transpose(node, to_last)}
         self.anchors = {
             node.outputs
-            for chain in _chains(movable)
+            for chain in _chains(movable, arrivals | departures)
             if not (backend.name == "cpu" and _is_faster_in_planes(chain, graph))
             for node in chain
         }
-        self._wanted: set[Value] = set()  # What flows into an anchor.
+        self._wanted = departures  # And what flows into those, or into an anchor.
         for node in reversed(movable):
             if node.outputs in self.anchors or not self._wanted.isdisjoint(node.outputs):
                 self._wanted.update(node.inputs)
@@ -91,8 +105,10 @@ class _Mover:
         self._recipes: dict[Value, tuple[Node, OpSpec, int]] = {}
 
     def rule(self, rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
-        op = _form(node)
-        if op is None:
+        if _is_transpose(node, to_first):
+            self._twins[node.outputs[0]] = node.inputs[0]
+            self._moved.add(node.outputs[0])
+        if (op := _form(node)) is None:
             return None
         needs_no_transpose = all(self._is_at_hand(node, value) for value in node.inputs)
         is_worth_it = needs_no_transpose or not self._wanted.isdisjoint(node.outputs)

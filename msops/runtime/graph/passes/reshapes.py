@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from msops.common.dim import is_static, surely_equal
@@ -40,6 +41,25 @@ def reshape_later(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     (result,) = rewriter.emit(node.op, *(bases.get(value, value) for value in node.inputs))
     assert reshapes[0] is not None
     return rewriter.emit(reshapes[0].op, result)
+
+
+def join_product(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
+    """A linear layer's result is a reshaped matrix. Takes f(reshape(matrix), y) to that matrix,
+    where y is like it or like one of its rows, so that it can become the product's epilogue."""
+    shape = node.outputs[0].shape
+    reshapes = (rewriter.sole_producer(x, "Reshape") for x in node.inputs)
+    matrices = (each.inputs[0] for each in reshapes if each and each.inputs[0].spec.ndim == 2)
+    matrix = next((x for x in matrices if rewriter.sole_producer(x)), None)
+    if matrix is None or len(shape) < 3 or not is_fusible(node, rewriter.backend):
+        return None
+    if not is_static(shape) or matrix.spec.shape != (math.prod(shape[:-1]), shape[-1]):
+        return None
+    if not all(x.shape == shape or math.prod(x.shape[:-1]) == 1 for x in node.inputs):
+        return None
+    inputs = (
+        rewriter.reshape(x, matrix.shape if x.shape == shape else x.shape[-1:]) for x in node.inputs
+    )
+    return [rewriter.reshape(rewriter.place(node.op, *inputs)[0], shape)]
 
 
 def even_ranks(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
