@@ -22,23 +22,23 @@ WINOGRAD = ("winograd", "winograd_lines")
 class Costs(NamedTuple):
     """Cycles of a core that does two FMAs in each. `python -m benchmarks.fit_costs` fits them."""
 
-    product: float = 0.53  # For a multiply-add of vectors.
-    narrow_product: float = 0.8  # The same, where one vector holds all the channels.
-    sum_vector: float = 2.0  # To finish and store one.
-    planar_product: float = 0.57
-    planar_load: float = 0.5
-    planar_row: float = 6.0
+    product: float = 0.636  # For a multiply-add of vectors.
+    narrow_product: float = 0.815  # The same, where one vector holds all the channels.
+    sum_vector: float = 3.74  # To finish and store one.
+    planar_product: float = 0.575
+    planar_load: float = 1.35
+    planar_row: float = 4.81
     planar_phase_cell: float = 1.0
-    depthwise_product: float = 0.7
+    depthwise_product: float = 0.833
     depthwise_vector: float = 2.0
-    point_product: float = 0.6
-    tile_vector: float = 250.0  # To transform a vector of channels of a 6 x 6 tile.
-    line_product: float = 0.56
-    line_vector: float = 30.0
-    moved_vector: float = 4.0  # To change its layout.
-    moved_cell: float = 1.5
-    streamed_byte: float = 0.3  # Of the weights.
-    packed_byte: float = 0.21
+    point_product: float = 0.9
+    tile_vector: float = 450.0  # To transform a vector of channels of a 6 x 6 tile.
+    line_product: float = 0.699
+    line_vector: float = 26.9
+    moved_vector: float = 5.38  # To change its layout.
+    moved_cell: float = 1.56
+    streamed_byte: float = 0.202  # Of the weights.
+    packed_byte: float = 0.229
 
 
 @functools.lru_cache(maxsize=256)
