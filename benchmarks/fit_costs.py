@@ -46,16 +46,16 @@ class Measurement(NamedTuple):
 
 
 def random_pass(rng: random.Random) -> Prepared:
-    """One pass of a layer of 10 to 500 million multiplies, or a tenth of that if it has groups."""
+    """One pass of a layer of 10 to 1,000 million multiplies, or a tenth of that if it has groups."""
     while True:
         window, inputs, outputs = rng.choice(FILTERS), rng.choice(CHANNELS), rng.choice(CHANNELS)
         groups = rng.choice((1, 1, 1, 1, 1, 1, inputs, max(inputs // 8, 1)))
         outputs, stride = outputs if groups == 1 else inputs, rng.choice((1, 1, 1, 2))
-        sizes = [rng.choice((7, 8, 14, 17, 28, 35, 56, 112))] * len(window)
+        sizes = [rng.choice((7, 8, 14, 17, 28, 35, 56, 112, 160))] * len(window)
         batch = rng.choice((1, 1, 4, 8))
         pixels = batch * math.prod(sizes)
         work = pixels / stride ** len(window) * math.prod(window) * inputs * outputs / groups
-        if 1e7 <= work * (10 if groups > 1 else 1) <= 5e8 and pixels * max(inputs, outputs) < 8e6:
+        if 1e7 <= work * (10 if groups > 1 else 1) <= 1e9 and pixels * max(inputs, outputs) < 8e6:
             break
     shapes = [(batch, inputs, *sizes), (outputs, inputs // groups, *window)]
     layout, spatial = "NC" + "DHW"[-len(window) :], "DHW"[-len(window) :]

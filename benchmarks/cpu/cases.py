@@ -46,19 +46,31 @@ class Layer:
         return [value] * (len(self.x) - 2) if isinstance(value, int) else value
 
     @property
+    def is_transposed(self) -> bool:
+        return self.fn.startswith("conv_transpose")
+
+    @property
+    def family(self) -> str:
+        return "convolution" if self.w else self.fn
+
+    @property
     def y(self) -> list[int]:
         sizes = []
         arguments = ("kernel_size", None), ("stride", 1), ("padding", 0), ("dilation", 1)
         for n, k, s, p, d in zip(self.x[2:], *(self.per_axis(*a) for a in arguments), strict=True):
+            if self.is_transposed:
+                sizes.append((n - 1) * s - 2 * p + d * (k - 1) + 1)
+                continue
             steps = (n + 2 * p - d * (k - 1) - 1) / s
             size = (math.ceil if self.kwargs.get("ceil_mode") else math.floor)(steps) + 1
             sizes.append(size - ((size - 1) * s >= n + p and "ceil_mode" in self.kwargs))
-        return [self.x[0], self.w[0] if self.w else self.x[1], *sizes]
+        return [self.x[0], self.w[self.is_transposed] if self.w else self.x[1], *sizes]
 
     @property
     def flops(self) -> int:
         """Those of the direct method. Training adds both gradients."""
-        forward = 2 * math.prod(self.y) * math.prod(self.w[1:]) if self.w else 0
+        windows = math.prod(self.x if self.is_transposed else self.y)
+        forward = 2 * windows * math.prod(self.w[1:]) if self.w else 0
         return forward * (3 if self.phase == "train" else 1)
 
     @property

@@ -61,7 +61,7 @@ def time_layer(track: Track, case: Layer) -> Row:
     times = track.race(case.name, *entrants, *limits[: 1 + bool(case.w)], checked=len(entrants))
     arithmetic = times[-1] * case.flops / PEAK_FLOPS
     limit, bound = max((times[len(entrants)], "copy"), (arithmetic, "peak"))
-    row = Row(case.name, case.fn, case.layout, case.phase, *times[:2], limit=limit, bound=bound)
+    row = Row(case.name, case.family, case.layout, case.phase, *times[:2], limit=limit, bound=bound)
     return replace(row, onnxruntime=times[2]) if has_onnx else row
 
 
@@ -141,6 +141,16 @@ def check_half_types(track: Track, layers: Sequence[Layer]) -> Iterator[Check]:
         yield _summary(f"{dtypes[index]} pooling, speed over float32's", ratios, 1)
 
 
+def check_bfloat16(track: Track, layers: Sequence[Layer]) -> Iterator[Check]:
+    ratios = {}
+    for case in (case for case in layers if case.w):
+        entrants = [Entrant(module, "layer", (case, "bfloat16")) for module in (MSOPS, TORCH)]
+        ours, theirs = track.race(case.name, *entrants, checked=2, tolerance=2**-7)
+        ratios[f"{case.name}, {case.layout}"] = theirs / ours
+    if ratios:
+        yield _summary("bfloat16 convolution, speed over PyTorch's", ratios, 1)
+
+
 def check_batch(track: Track, layers: Sequence[Layer]) -> Iterator[Check]:
     """A larger batch may leave the cache, so the fair measure of growth is a copy's."""
     ratios = {}
@@ -187,6 +197,7 @@ CHECKS = {
     "import": check_import,
     "cold": check_first_result,
     "half": check_half_types,
+    "bfloat16": check_bfloat16,
     "batch": check_batch,
     "cores": check_second_core,
 }

@@ -24,12 +24,12 @@ class Target(NamedTuple):
 
 
 TARGETS = (
-    Target("Max pooling, forward", "max_pool2d", "forward", 2.5, 0.9),
+    Target("Max pooling, forward", "max_pool2d", "forward", 4.5, 1.2),
     Target("Max pooling, training", "max_pool2d", "train", 5, 1.2),
-    Target("3-D average pooling, forward", "avg_pool3d", "forward", 8, 2),
-    Target("3-D average pooling, training", "avg_pool3d", "train", 8, 2),
-    Target("Convolution, forward", "conv2d", "forward", 1.0, 0.7),
-    Target("Convolution, training", "conv2d", "train", 1.3, 0.9),
+    Target("3-D average pooling, forward", "avg_pool3d", "forward", 10, 1.2),
+    Target("3-D average pooling, training", "avg_pool3d", "train", 9, 1.2),
+    Target("Convolution, forward", "convolution", "forward", 1.4, 0.9),
+    Target("Convolution, training", "convolution", "train", 1.6, 0.95),
     Target("ResNet-18 inference", "resnet", "forward", 1.0),
     Target("LeNet training step", "lenet", "train", 2),
     Target("Sigmoid, tanh and exp", "elementwise", "forward", 1.0, 1.0),

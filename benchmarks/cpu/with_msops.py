@@ -31,7 +31,7 @@ def layer(case: Layer, dtype: str = "float32") -> Job:
     kwargs = {k: tuple(v) if isinstance(v, list) else v for k, v in case.kwargs.items()}
     if case.layout == "last":
         kwargs["data_format"] = f"N{spatial}C"
-    if case.w:
+    if case.w and not case.is_transposed:
         kwargs["pad_mode"] = "pad"
     function = partial(getattr(ms.ops, case.fn), **kwargs)
     inputs = [_tensor(array, case.layout, dtype) for array in case.inputs()]
@@ -41,7 +41,8 @@ def layer(case: Layer, dtype: str = "float32") -> Job:
         run = partial(gradient, *inputs, _tensor(case.dy(), case.layout, dtype))
 
     def results() -> list[np.ndarray]:
-        arrays = [t.asnumpy() for t in (forward(), *(run() if case.phase == "train" else ()))]
+        tensors = forward(), *(run() if case.phase == "train" else ())
+        arrays = [tensor.asnumpy().astype(np.float32, copy=False) for tensor in tensors]
         return [np.moveaxis(a, -1, 1) if case.layout == "last" else a for a in arrays]
 
     return Job(run, results)

@@ -13,7 +13,14 @@ from onnx import TensorProto, helper, numpy_helper
 from benchmarks.cpu import cases
 from benchmarks.cpu.cases import Job, Layer
 
-_OPERATORS = {"max_pool2d": "MaxPool", "avg_pool3d": "AveragePool", "conv2d": "Conv"}
+_OPERATORS = {
+    "max_pool2d": "MaxPool",
+    "avg_pool3d": "AveragePool",
+    "conv2d": "Conv",
+    "conv3d": "Conv",
+    "conv_transpose2d": "ConvTranspose",
+    "conv_transpose3d": "ConvTranspose",
+}
 
 
 def version() -> str:

@@ -27,18 +27,18 @@ def _tensor(array: np.ndarray, layout: str) -> torch.Tensor:
     return torch.from_numpy(array).clone(memory_format=memory_format)
 
 
-def layer(case: Layer) -> Job:
-    is_training = case.phase == "train"
-    inputs = [_tensor(array, case.layout).requires_grad_(is_training) for array in case.inputs()]
+def layer(case: Layer, dtype: str = "float32") -> Job:
+    is_training, kind = case.phase == "train", getattr(torch, dtype)
+    inputs = [_tensor(x, case.layout).to(kind).requires_grad_(is_training) for x in case.inputs()]
     forward = partial(getattr(functional, case.fn), *inputs, **case.kwargs)
     if not is_training:
-        return Job(forward, lambda: [forward().numpy()])
-    dy = _tensor(case.dy(), case.layout)
+        return Job(forward, lambda: [forward().float().numpy()])
+    dy = _tensor(case.dy(), case.layout).to(kind)
 
     def train() -> Any:
         return torch.autograd.grad(forward(), inputs, dy)
 
-    return Job(train, lambda: [t.detach().numpy() for t in (forward(), *train())])
+    return Job(train, lambda: [t.detach().float().numpy() for t in (forward(), *train())])
 
 
 def family_layer(case: FamilyLayer) -> Job:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from msops.common.registry import Registry, is_ceded
-from msops.common.spec import OpSpec, TensorSpec
+from msops.common.spec import OpSpec, Specs, TensorSpec
 from msops.common.validator import Validator
 
 
@@ -20,6 +20,7 @@ class Traits:
     channels_last: Callable[..., OpSpec | None] | None = None
     prefers_channels_last: bool = False
     kept_axes: Callable[..., Sequence[Any]] | tuple[int, ...] = ()
+    by_sample: Callable[..., Sequence[int] | None] | None = None
     autocast: str | None = None
     stops_gradient: bool = False
     no_gradient_inputs: tuple[int, ...] = ()
@@ -60,6 +61,10 @@ def register_traits(*names: str, override: bool = False, **declared: Any) -> Non
             - **kept_axes** (tuple or rule) - The axes of the first input whose sizes the first
               output keeps. Or `rule(op, *inputs)` returns the output's leading sizes, each one of
               the inputs' or None. It tells a graph which unknown sizes are equal.
+            - **by_sample** (rule) - If each place on the outputs' axis 0 depends only on the same
+              place in the inputs, `rule(op, *inputs)` returns the positions of those that all
+              places share, such as weights. Otherwise it returns None. A frozen graph then takes a
+              large batch through the operator in slices.
             - **autocast** (str) - "half" or "float32": the type of its float inputs under
               PyTorch's autocast. Otherwise it takes what it is given.
             - **stops_gradient** (bool) - To `grad`, its result is a constant.
@@ -103,8 +108,24 @@ def _check_trait(check: Validator, trait: str, value: Any) -> None:
     elif getattr(_NONE, trait) == () and not (trait == "kept_axes" and callable(value)):
         for position in check.check_value_type(trait, value, tuple):
             check.check_int(trait, position, 0)
-    elif trait == "channels_last" and not (value is None or callable(value)):
+    elif trait in ("channels_last", "by_sample") and not (value is None or callable(value)):
         check.fail(trait, "a function or None", repr(value), TypeError)
+
+
+def sliced_inputs(op: OpSpec, inputs: Specs, output: TensorSpec) -> list[bool] | None:
+    """Which inputs to slice for a slice of the outputs' axis 0, or None if that is not known."""
+    declared = traits_of(op.name)
+    shared = () if declared.elementwise else declared.by_sample and declared.by_sample(op, *inputs)
+    if shared is None or not output.ndim:
+        return None
+    ranks = [
+        x.ndim if index == 0 and not declared.elementwise else output.ndim
+        for index, x in enumerate(inputs)
+    ]
+    return [  # Any other input broadcasts.
+        index not in shared and x.ndim == rank and x.shape[:1] == output.shape[:1]
+        for index, (x, rank) in enumerate(zip(inputs, ranks, strict=True))
+    ]
 
 
 def first_shape(op: OpSpec, x: TensorSpec, *others: TensorSpec) -> Sequence[Any]:

@@ -6,7 +6,7 @@ from msops.common.dtype import FLOATS, DType
 from msops.common.spec import OpSpec, Shape, TensorSpec
 from msops.common.traits import first_shape, register_traits
 from msops.common.validator import Validator
-from msops.infer.channels_last import with_moved_axis
+from msops.infer.channels_last import off_axis_0, with_moved_axis
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 
@@ -22,3 +22,4 @@ def softmax_shape(op: OpSpec, x: TensorSpec) -> Shape:
 
 
 register_traits("Softmax", "LogSoftmax", channels_last=with_moved_axis, kept_axes=first_shape)
+register_traits("Softmax", "LogSoftmax", by_sample=off_axis_0)

@@ -40,3 +40,13 @@ def with_moved_format(op: OpSpec, x: TensorSpec, *others: TensorSpec) -> OpSpec 
 def with_moved_axis(op: OpSpec, x: TensorSpec, *others: TensorSpec) -> OpSpec | None:
     """The trait of an operator that works along one `axis`, and keeps the rank."""
     return op.derive(axis=moved_axis(op.attrs["axis"], x.ndim)) if x.ndim >= IMAGE_RANK else None
+
+
+def with_batch_axis(op: OpSpec, x: TensorSpec) -> tuple[int, ...] | None:
+    """The `by_sample` trait of an operator on images, which may also come without a batch axis."""
+    return () if x.ndim == len(op.attrs["data_format"]) else None
+
+
+def off_axis_0(op: OpSpec, x: TensorSpec, *others: TensorSpec) -> tuple[int, ...] | None:
+    """The `by_sample` trait of an operator that works along one `axis`."""
+    return () if x.ndim and op.attrs["axis"] % x.ndim else None

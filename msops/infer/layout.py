@@ -17,7 +17,7 @@ from msops.common.dtype import DType, int64
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
 from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
-from msops.infer.channels_last import IMAGE_RANK, to_last, with_moved_axis
+from msops.infer.channels_last import IMAGE_RANK, off_axis_0, to_last, with_moved_axis
 from msops.infer.registry import register_infer_shape, register_infer_type
 
 
@@ -116,3 +116,5 @@ register_traits("Reshape", channels_last=_reshape_channels_last, kept_axes=shape
 register_traits("BroadcastTo", channels_last=with_moved_shape, kept_axes=shape_in("shape"))
 register_traits("Transpose", kept_axes=lambda op, x: [x.shape[axis] for axis in op.attrs["perm"]])
 register_traits("Concat", channels_last=with_moved_axis, kept_axes=_kept_by_concat)
+register_traits("Transpose", by_sample=lambda op, x: () if op.attrs["perm"][:1] == (0,) else None)
+register_traits("Concat", by_sample=off_axis_0)

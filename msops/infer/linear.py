@@ -93,3 +93,4 @@ register_traits(
 )
 register_traits("BiasAdd", "BiasAddGrad", channels_last=with_moved_format)
 register_traits("BiasAdd", kept_axes=first_shape)
+register_traits("MatMul", by_sample=lambda op, *inputs: None if op.attrs["transpose_a"] else (1,))

@@ -271,3 +271,5 @@ def _with_channels_last(op: OpSpec, *inputs: TensorSpec) -> OpSpec | None:
 
 
 register_traits(*FORWARD, *GRADIENTS, channels_last=_with_channels_last, kept_axes=first_shape)
+register_traits("BatchNormInfer", by_sample=lambda op, *inputs: ())
+register_traits("Normalize", by_sample=lambda op, *inputs: () if op.attrs.get("axis", 1) else None)

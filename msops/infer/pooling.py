@@ -38,7 +38,7 @@ from msops.common.dtype import FLOATS, INDICES, REALS, DType
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
 from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
-from msops.infer.channels_last import with_moved_format
+from msops.infer.channels_last import with_batch_axis, with_moved_format
 from msops.infer.geometry import (
     MAX_EXTENT,
     Axis,
@@ -212,3 +212,4 @@ register_traits(
 )  # fmt: skip
 register_traits(*MAX_POOL, *AVG_POOL, kept_axes=_batch_and_channels)
 register_traits(*MAX_POOL_GRAD, *AVG_POOL_GRAD, kept_axes=shape_in("input_shape"))
+register_traits(*MAX_POOL, *AVG_POOL, by_sample=with_batch_axis)

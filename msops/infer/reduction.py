@@ -86,3 +86,4 @@ def _kept_by_reduction(op: OpSpec, x: TensorSpec) -> Shape:
 
 register_traits(*REDUCTIONS, "Argmax", channels_last=_channels_last, kept_axes=_kept_by_reduction)
 register_traits("SumToShape", channels_last=with_moved_shape, kept_axes=shape_in("shape"))
+register_traits(*REDUCTIONS, by_sample=lambda op, x: None if 0 in reduced_axes(op, x.shape) else ())

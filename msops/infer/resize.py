@@ -24,7 +24,7 @@ from msops.common.registry import newcomers
 from msops.common.spec import UNKNOWN, OpSpec, Shape, TensorSpec
 from msops.common.traits import register_traits, shape_in
 from msops.common.validator import Validator
-from msops.infer.channels_last import with_moved_format
+from msops.infer.channels_last import with_batch_axis, with_moved_format
 from msops.infer.geometry import is_channels_last
 from msops.infer.registry import register_infer_shape, register_infer_type
 
@@ -124,3 +124,4 @@ def resized_axes(op: OpSpec, x: TensorSpec) -> list[Any]:
 
 register_traits(RESAMPLE, channels_last=in_channels_last, kept_axes=resized_axes)
 register_traits(RESAMPLE_GRAD, channels_last=in_channels_last, kept_axes=shape_in("input_shape"))
+register_traits(RESAMPLE, by_sample=with_batch_axis)

@@ -6,9 +6,10 @@ import numpy as np
 
 from msops.common.spec import UNKNOWN
 from msops.common.tensor import Tensor
-from msops.common.traits import Traits, traits_of
+from msops.common.traits import Traits, sliced_inputs, traits_of
 from msops.kernels.backend import HOST, use_backend
 from msops.runtime.dispatch import call
+from msops.runtime.graph.slices import op_on_slice, slice_of
 from msops.runtime.prepared import Prepared
 from msops.testing.case import Case, HostArray, to_arrays
 from msops.testing.compare import require_close
@@ -40,6 +41,18 @@ def _check_positions(what: str, positions: tuple[int, ...], count: int) -> None:
         raise Failure(f"The trait 'no_gradient_{what}' is {positions}, but it has {count} {what}.")
 
 
+def _check_by_sample(case: Case) -> None:
+    op, inputs = case.bound
+    flags, whole = sliced_inputs(op, case.inputs, case.outputs[0]), case.reference
+    if not flags or not any(flags) or len(whole[0]) < 2 or not whole[0].size:
+        return
+    last = [Tensor(x[-1:] if flag else x) for x, flag in zip(inputs, flags, strict=True)]
+    with use_backend(HOST.name):
+        outputs = to_arrays(call(op_on_slice(op, slice_of(case.outputs[0], len(whole[0]))), *last))
+    fault = "It has the trait 'by_sample', but the last sample alone gives other values"
+    require_close(outputs, [y[-1:] for y in whole], fault, "in the whole batch")
+
+
 def check_traits(subject: Subject) -> None:
     """Those that hold on every back end alike."""
     grown = [other for case in subject.cases for other in subject.at_other_shapes(case)]
@@ -50,6 +63,8 @@ def check_traits(subject: Subject) -> None:
         _check_positions("outputs", traits.no_gradient_outputs, len(case.outputs))
         if traits.view and not Prepared(case.bound[0], case.inputs, HOST).is_view:
             raise Failure("It has the trait 'view', but its output is not a view of its input.")
+        if traits.by_sample and case in subject.cases:
+            _check_by_sample(case)
         if not traits.elementwise:
             continue
         shape = np.broadcast_shapes(*(spec.shape for spec in case.inputs))

@@ -12,9 +12,10 @@ from msops.common.tensor import Placeholder, Tensor
 from msops.common.validator import Validator
 from msops.infer.elementwise.chain import chain_of
 from msops.kernels.registry import choose_kernel
+from msops.runtime.graph.frames import Stage
 from msops.runtime.graph.ir import Node, Value
 from msops.runtime.graph.jit import Compiled
-from msops.runtime.graph.plan import Plan, Stage
+from msops.runtime.graph.plan import Plan
 from msops.runtime.graph.program import Program
 from msops.runtime.graph.timing import Timing, time_plans
 from msops.runtime.prepared import spec_of

@@ -13,8 +13,8 @@ from msops.common.interrupts import when_dropped
 from msops.common.spec import Array, Arrays
 from msops.kernels.backend import Backend
 from msops.runtime.graph.arena import Arenas
+from msops.runtime.graph.frames import Stage
 from msops.runtime.graph.ir import Graph, Node, Value
-from msops.runtime.graph.plan import Stage
 from msops.runtime.graph.program import Program
 from msops.runtime.prepared import spec_of
 

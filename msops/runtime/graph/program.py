@@ -16,11 +16,12 @@ from msops.kernels.backend import Backend
 from msops.kernels.kernel_mod import ViewKernel
 from msops.runtime.dispatch import resident
 from msops.runtime.graph.arena import Arenas
+from msops.runtime.graph.frames import Stage
 from msops.runtime.graph.ir import Graph, Node, Value
 from msops.runtime.graph.passes.constants import shared
 from msops.runtime.graph.passes.driver import optimize
 from msops.runtime.graph.passes.fusion import chains_in
-from msops.runtime.graph.plan import Plan, Stage
+from msops.runtime.graph.plan import Plan
 from msops.runtime.graph.sizes import Sizes
 from msops.runtime.mutation import overwrite_all
 from msops.runtime.prepared import spec_of

@@ -101,13 +101,14 @@ def time_plans(plans: Sequence[Plan | None], known: Mapping[Value, Array], repea
             plan.backend.adopt(known[value]) if value in known else _stand_in(plan.specs[value])
             for value in plan.stage.imports
         ]
-        for kernel, times in plan.time(imports, repeats):
-            itemsize = accumulator(kernel.outputs[0].dtype).itemsize
-            traffic = sum(spec.nbytes for spec in (*kernel.inputs, *kernel.outputs))
-            least = max(
-                (2 * _multiplies(kernel) * itemsize / 4 * peak_seconds, "peak"),
-                (traffic * copy_seconds(min(max(traffic.bit_length(), 10), 29)), "copy"),
-            )
+        for step, times in plan.time(imports, repeats).items():
+            kernel, node = plan.kernels[step], plan.stage.nodes[step]
+            inputs, outputs = ([plan.specs[value] for value in each] for each in node[1:])
+            slices = outputs[0].size // (kernel.outputs[0].size or 1) if kernel.is_direct else 1
+            work = 2 * slices * _multiplies(kernel) * accumulator(outputs[0].dtype).itemsize / 4
+            traffic = sum(max(spec.nbytes, 0) for spec in (*inputs, *outputs))
+            copy = traffic * copy_seconds(min(max(traffic.bit_length(), 10), 29))
+            least = max((work * peak_seconds, "peak"), (copy, "copy"))
             name = kernel.kernel.variant or type(kernel.kernel).__name__
-            steps.append(StepTime(kernel.op, name, kernel.inputs, statistics.median(times), *least))
+            steps.append(StepTime(node.op, name, inputs, statistics.median(times), *least))
     return Timing(tuple(steps))

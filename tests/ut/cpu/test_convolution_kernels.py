@@ -15,7 +15,8 @@ from msops.common.dtype import as_dtype
 from msops.common.spec import TensorSpec
 from msops.kernels import memory
 from msops.kernels.cpu.convolution import kernel as convolution
-from msops.kernels.cpu.convolution.blocks import PLANNERS
+from msops.kernels.cpu.convolution.plan import PLANNERS
+from msops.kernels.cpu.toolchain import get_toolchain
 from tests.st.convolution_cases import (
     LAYOUTS,
     PASSES,
@@ -42,6 +43,8 @@ PRODUCTS = {
     "far-apart-taps": Case((1, 4, 30, 40), (6, 4, 3, 3), pads=(25, 19), dilation=(25, 19)),
     "one-axis": Case((2, 5, 700), (17, 5, 9), strides=3, pads=4),
     "three-axes": Case((2, 4, 5, 9, 10), (9, 4, 2, 3, 3), strides=(2, 1, 2), pads=1),
+    "overlapping-vectors": Case((2, 24, 9, 11), (88, 24, 1, 1), epilogue=FUSED),
+    "overlap-in-groups": Case((2, 12, 9, 11), (40, 6, 3, 3), pads=1, epilogue=FUSED),
     "large-weights": Case((2, 400, 5, 6), (400, 400, 1, 1)),
 }
 CASES = {
@@ -51,6 +54,10 @@ CASES = {
     ("depthwise", "blocks"): Case((1, 530, 7, 9), (530, 1, 3, 2), strides=2, pads=(1, 2)),
     ("depthwise", "large-filter"): Case((3, 70, 9, 8), (70, 1, 7, 7), pads=3, epilogue=FUSED),
     ("depthwise", "three-axes"): Case((1, 16, 5, 6, 9), (16, 1, 3, 2, 3), pads=2, dilation=2),
+    ("depthwise", "wider-than-strips"): Case((1, 19, 18, 40), (19, 1, 13, 16), pads=(6, 9)),
+    ("depthwise", "strided-dilated"): Case(
+        (2, 35, 14, 47), (35, 1, 5, 5), strides=(2, 3), pads=(3, 5), dilation=(1, 2), epilogue=FUSED
+    ),
     ("winograd", "odd"): Case((2, 33, 9, 70), (70, 33, 3, 3), pads=(1, (0, 3)), epilogue=FUSED),
     ("winograd", "many-tiles"): Case((3, 32, 45, 46), (32, 32, 3, 3), pads=1, epilogue=FUSED),
     ("winograd", "dilated-groups"): Case(
@@ -58,6 +65,15 @@ CASES = {
     ),
     ("winograd", "three-axes"): Case((1, 35, 4, 6, 7), (32, 35, 3, 3, 3), pads=1),
 }
+LINES = {
+    "1x7": Case((2, 33, 9, 23), (70, 33, 1, 7), pads=(0, 3), epilogue=FUSED),
+    "7x1": Case((2, 33, 23, 9), (40, 33, 7, 1), pads=((3, 1), 0), epilogue=FUSED),
+    "5x5-groups": Case((3, 40, 27, 14), (48, 20, 5, 5), pads=2, epilogue=FUSED),
+    "even": Case((1, 32, 9, 30), (32, 32, 2, 4), pads=(1, 3)),
+    "one-axis": Case((2, 32, 700), (35, 32, 3), pads=1, epilogue=("bias",)),
+    "depth": Case((1, 32, 17, 5, 6), (32, 32, 3, 1, 1), pads=(1, 0, 0), epilogue=FUSED),
+}
+PAIRS = {name: case for name, case in PRODUCTS.items() if case.weight[1] % 2 == 0}
 ONE_EACH = [
     ("across_channels", "strided"),
     ("along_pixels", "few-channels"),
@@ -118,6 +134,34 @@ def test_algorithm(force, algorithm, name, which):
     force(algorithm)
     case = CASES[algorithm, name]
     check(case, which, case.inputs(which))
+
+
+@pytest.mark.parametrize("which", PASSES[:2])
+@pytest.mark.parametrize("non_finite", [None, 0, 1])
+@pytest.mark.parametrize("name", LINES)
+def test_winograd_along_one_axis(force, name, non_finite, which):
+    force("winograd_lines")
+    inputs = LINES[name].inputs(which)
+    if non_finite is not None:
+        plant_non_finite(inputs[non_finite])
+    check(LINES[name], which, inputs)
+
+
+@pytest.mark.parametrize("which", PASSES[:2])
+@pytest.mark.parametrize("name", PAIRS)
+def test_bfloat16_by_the_rule_gives_float32_sums_rounded_once(name, which):
+    """Where the processor has dot products, that is by pairs."""
+    case = PAIRS[name]
+    inputs = case.inputs(which, bfloat16)
+    check(case, which, inputs)
+    plant_non_finite(inputs[0])
+    check(case, which, inputs)
+
+
+def test_bfloat16_takes_dot_products_just_where_the_processor_has_them():
+    case = Case((2, 64, 14, 14), (64, 64, 1, 1))
+    kernel, _, _ = prepare(case, "forward", "last", case.inputs("forward", bfloat16))
+    assert (kernel.variant == "pairs") == ("__AVX512BF16__" in get_toolchain().macros)
 
 
 @pytest.mark.parametrize(
@@ -239,10 +283,15 @@ def digest_of_every_algorithm():
         Case((8, 3, 60, 60), (3, 3, 5, 5)),
         Case((8, 48, 40, 40), (48, 1, 3, 3), pads=1),
         Case((4, 32, 40, 40), (32, 32, 3, 3), pads=1),
+        Case((4, 64, 17, 17), (64, 64, 1, 7), pads=(0, 3)),
     ]:
         for which in PASSES:
             for layout in LAYOUTS:
                 digest.update(launch(*prepare(case, which, layout, case.inputs(which))))
+    case = Case((4, 64, 20, 20), (96, 64, 1, 1))
+    digest.update(
+        launch(*prepare(case, "forward", "last", case.inputs("forward", bfloat16))).tobytes()
+    )
     return digest.hexdigest()
 
 

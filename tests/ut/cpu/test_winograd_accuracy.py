@@ -5,7 +5,7 @@ import pytest
 from ml_dtypes import bfloat16, finfo
 
 from msops.kernels.cpu.convolution import kernel as convolution
-from msops.kernels.cpu.convolution.blocks import PLANNERS
+from msops.kernels.cpu.convolution.plan import PLANNERS
 from tests.st.convolution_cases import LAYOUTS, Case, assert_close, from_layout
 from tests.ut.cpu.test_convolution_kernels import launch, prepare
 
@@ -20,20 +20,29 @@ CASES = {
     "three-axes": Case((1, 35, 5, 9, 10), (32, 35, 3, 3, 3), pads=1, dilation=(2, 1, 1)),
 }
 
+ALONG_ONE_AXIS = {
+    "5x5": Case((2, 33, 14, 31), (40, 33, 5, 5), pads=2),
+    "7x1": Case((2, 32, 23, 12), (48, 32, 7, 1), pads=(3, 0)),
+    "3x2": Case((1, 35, 26, 13), (32, 35, 3, 2), pads=1),
+}
+
 both_passes = pytest.mark.parametrize("which", ["forward", "input_grad"])
-every_case = pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(case, id=name, marks=[pytest.mark.slow] * (name in ("odd", "many-tiles")))
-        for name, case in CASES.items()
-    ],
-)
+
+
+def each_of(cases):
+    slow = "odd", "many-tiles"
+    marked = [pytest.param(cases[n], id=n, marks=[pytest.mark.slow] * (n in slow)) for n in cases]
+    return pytest.mark.parametrize("case", marked)
+
+
+every_case, every_3x3_case = each_of(CASES | ALONG_ONE_AXIS), each_of(CASES)
 
 
 @pytest.fixture(autouse=True)
 def _winograd(monkeypatch):
     def plan(problem, machine, frozen=False):
-        return PLANNERS["winograd"](problem, machine, 10**8)
+        is_3x3 = all(axis.kernel == 3 for axis in problem.axes[1:])
+        return PLANNERS["winograd" if is_3x3 else "winograd_lines"](problem, machine, 10**8)
 
     monkeypatch.setattr(convolution, "plan_convolution", plan)
 
@@ -121,8 +130,9 @@ def test_workers_that_take_whole_batches_of_tiles_keep_the_bound():
 
 
 @both_passes
-def test_bound_holds_for_filters_of_one_weight_at_the_greatest_contrast(which):
-    case, rng = CASES["many-tiles"], np.random.default_rng(2)
+@pytest.mark.parametrize("case", [CASES["many-tiles"], *ALONG_ONE_AXIS.values()])
+def test_bound_holds_for_filters_of_one_weight_at_the_greatest_contrast(case, which):
+    rng = np.random.default_rng(2)
     source, weight = case.inputs(which)
     rows, columns = ((np.arange(size) + 1) // 3 for size in source.shape[2:])
     scales = rng.choice([1, 31.9], per_pixel(source))[..., rows[:, None], columns]
@@ -192,7 +202,7 @@ def test_rejected_tiles_get_their_epilogue():
         assert_close(got, case.expected("forward", inputs))
 
 
-@every_case
+@every_3x3_case
 @pytest.mark.parametrize("huge", ["x", "dy"])
 def test_filter_gradient_ignores_a_huge_value_that_meets_only_zeros(huge, case):
     dy, x = case.inputs("filter_grad")
@@ -206,7 +216,7 @@ def test_filter_gradient_ignores_a_huge_value_that_meets_only_zeros(huge, case):
         assert_close(got, expected)
 
 
-@every_case
+@every_3x3_case
 def test_ordinary_filter_gradient_stays_with_winograd(case):
     dy, x = case.inputs("filter_grad")
     dy *= np.random.default_rng(5).random(dy.shape) < 0.05

@@ -73,7 +73,15 @@ class Assembly:
 
     def _copy(self, node: fx.Node) -> None:
         def held(value: Any) -> Any:
-            return self._holders[value] if isinstance(value, torch.Tensor) else value
+            if not isinstance(value, torch.Tensor):
+                return value
+            if (weight := self._weights.get(value)) is None:
+                return self._holders[value]
+
+            def frozen_weight() -> torch.Tensor:
+                return weight
+
+            return self._graph.call_function(frozen_weight)
 
         def argument(source: fx.Node) -> Any:
             value = self._recording.values[source]

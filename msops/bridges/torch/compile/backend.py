@@ -15,14 +15,18 @@ from msops.bridges.torch.compile.partition import memory_of
 from msops.bridges.torch.compile.progress import announcing
 from msops.bridges.torch.compile.recording import Recording, Untranslatable, name_of, record
 from msops.bridges.torch.compile.report import GraphReport, Left, note_graph
-from msops.bridges.torch.compile.snapshots import Snapshot, current_snapshot, is_weight
+from msops.bridges.torch.compile.snapshots import (
+    VERSIONS_KEPT,
+    Snapshot,
+    current_snapshot,
+    is_weight,
+)
 from msops.common import registry
 from msops.common.cache import BoundedCache
 from msops.common.errors import warn_once
 from msops.common.validator import Validator
+from msops.kernels.launches import getter
 from msops.runtime.graph.arena import Arenas
-
-VERSIONS_KEPT = 64
 
 _overrides: list[None] = []  # Its length tells graphs that a kernel or rule has been replaced.
 registry.on_override.append(lambda: _overrides.append(None))
@@ -32,8 +36,7 @@ class _Version(NamedTuple):
     run: Callable[..., Any]
     report: GraphReport
     written: Sequence[int] = ()  # The arguments that it writes, if none shared its memory.
-    # By position, each frozen weight with its copy. Holding the weight keeps its id its own.
-    frozen: Mapping[int, tuple[torch.Tensor, torch.Tensor]] = {}
+    weights: Sequence[torch.Tensor] = ()  # Those that are frozen. Held, their ids stay their own.
 
 
 def _has_fixed_shape(placeholder: fx.Node) -> bool:
@@ -81,41 +84,43 @@ class CompiledGraph:
         if self._freeze:
             if self._weights is None:
                 self._weights = [index for index, x in enumerate(args) if is_weight(x)]
+                self._pick_weights = getter(self._weights)
             snapshot = current_snapshot(self)
-            versions = snapshot.versions.setdefault(self, BoundedCache(VERSIONS_KEPT))
-            key += tuple([id(args[index]) for index in self._weights])  # Models share graphs.
+            versions = snapshot.versions[self]
+            key += tuple(map(id, self._pick_weights(args)))  # Models share graphs.
         version = versions.get(key) or versions.put(key, self._translate(args, snapshot))
         if version.written and _share_memory(args, version.written):
-            version = self._untranslated("it writes to an input whose memory another one shares")
+            cause = "it writes to an input whose memory another one shares"
+            version = self._untranslated(cause, self._copies(args, snapshot))
         note_graph(version.report)
-        if version.frozen:
-            given = list(args)
-            for index, (_, copy) in version.frozen.items():
-                given[index] = copy
-            return version.run(*given)
         return version.run(*args)
 
+    def _copies(self, args: Sequence[Any], snapshot: Snapshot | None) -> dict[int, torch.Tensor]:
+        return {i: snapshot.of(args[i]) for i in self._weights or ()} if snapshot else {}
+
     def _translate(self, args: Sequence[Any], snapshot: Snapshot | None) -> _Version:
-        frozen = (
-            {i: (args[i], snapshot.of(args[i])) for i in self._weights or ()} if snapshot else {}
-        )
-        args = [frozen[index][1] if index in frozen else x for index, x in enumerate(args)]
+        weights = self._pick_weights(args) if snapshot else ()
+        frozen = self._copies(args, snapshot)
+        args = [frozen.get(index, x) for index, x in enumerate(args)]
         numbers = {self._placeholders[index]: args[index].item() for index in self._numbers}
         try:
             _require_plain_tensors(args)
             with announcing("translating a graph"):
                 recording = record(self._module, args, numbers)
         except Untranslatable as cause:
-            return self._untranslated(str(cause))._replace(frozen=frozen)
+            return self._untranslated(str(cause), frozen)._replace(weights=weights)
         fakes = [recording.values[node] for node in self._placeholders]
-        weights = {fakes[index]: copy for index, (_, copy) in frozen.items()}
-        run = Assembly(self._module, recording, weights, self._arenas).module.forward
-        return _Version(run, _report(recording), _written(recording, fakes), frozen)
+        copies = {fakes[index]: copy for index, copy in frozen.items()}
+        run = Assembly(self._module, recording, copies, self._arenas).module.forward
+        return _Version(run, _report(recording), _written(recording, fakes), weights)
 
-    def _untranslated(self, cause: str) -> _Version:
+    def _untranslated(self, cause: str, frozen: Mapping[int, torch.Tensor]) -> _Version:
+        def run(*args: Any) -> Any:
+            return self._module.forward(*(frozen.get(i, x) for i, x in enumerate(args)))
+
         calls = (node for node in self._module.graph.nodes if node.op.startswith("call_"))
         left = [Left(name_of(node), f"the whole graph stays, as {cause}") for node in calls]
-        return _Version(self._module.forward, GraphReport(0, left))
+        return _Version(run, GraphReport(0, left))
 
 
 def _report(recording: Recording) -> GraphReport:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections import defaultdict
 from types import FrameType
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch._dynamo import eval_frame
 from torch.utils.weak import WeakIdKeyDictionary
 
 from msops.common.cache import BoundedCache
+
+VERSIONS_KEPT = 64  # Of each graph.
 
 
 def is_weight(x: Any) -> bool:
@@ -24,7 +27,9 @@ class Snapshot:
 
     def __init__(self) -> None:
         self._copies = WeakIdKeyDictionary()
-        self.versions: dict[object, BoundedCache[Any, Any]] = {}  # By graph.
+        self.versions: dict[object, BoundedCache[Any, Any]] = defaultdict(
+            lambda: BoundedCache(VERSIONS_KEPT)
+        )
 
     def of(self, weight: torch.Tensor) -> torch.Tensor:
         if weight not in self._copies:

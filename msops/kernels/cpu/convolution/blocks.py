@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from msops.kernels.cpu.gemm.machine import Machine, ceil_div, round_up
 from msops.kernels.cpu.kernel import Table
 
 _WANTED_CHUNKS = 64
-_CHUNK_CYCLES = 16_000  # Shorter chunks cost more to hand out than they gain.
+_CHUNK_CYCLES = 40_000  # Shorter chunks cost more to hand out than they gain.
 
 
 class ConvPlan(NamedTuple):
@@ -37,7 +37,7 @@ class ConvPlan(NamedTuple):
 
     algorithm: str
     file: str
-    params: Callable[..., object]  # Makes the C++ struct, given its `problem` and its `memory`.
+    params: Callable[..., Any]  # Makes the C++ struct, given its `problem` and its `memory`.
     scratch: int = 0  # For each worker.
     shared: int = 0
     packed: int = 0
@@ -100,7 +100,7 @@ def _group_block(problem: Problem, machine: Machine, along_pixels: bool) -> int:
     return max(1, min(wanted, most, problem.groups))
 
 
-def _direct_blocks(
+def direct_blocks(
     problem: Problem, machine: Machine, cycles: int, along_pixels: bool
 ) -> tuple[Shape, Blocking]:
     """The tile and the blocking. Both start as large as L2 allows. For more chunks
@@ -120,6 +120,10 @@ def _direct_blocks(
 
     if groups == 1:
         panels = even_block(panels, machine.kilobytes(96) // (pixels * problem.phase_count * panel))
+        # While all the weights stay in the cache, whole pixels keep the target's rows long.
+        is_light = problem.taps * sources * targets <= machine.kilobytes(320)
+        while is_light and chunks() < wanted and (fewer := pixels * 3 // 4) >= fewest // 3:
+            tile = fit_tile(problem.positions, pixels := fewer)
         while panels > 1 and chunks() < wanted:
             panels = ceil_div(panels, 2)
         if not along_pixels and chunks() < wanted / 2:
@@ -148,7 +152,7 @@ def _planes_in_place(problem: Problem, machine: Machine, tile: Shape, panel: int
 
 def _plan_direct(problem: Problem, machine: Machine, cycles: int, along_pixels: bool) -> ConvPlan:
     sources, targets = problem.source_channels, problem.target_channels
-    tile, blocking = _direct_blocks(problem, machine, cycles, along_pixels)
+    tile, blocking = direct_blocks(problem, machine, cycles, along_pixels)
     panel, groups, _ = blocking
     exact = not (along_pixels or machine.converts)
     scattered = sources > 8 and not problem.channels_last  # Whole planes fight over cache sets.
@@ -373,7 +377,7 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> ConvPlan:
     filters = machine.odd_lines(round_up(targets, machine.panel) * steps)
     source_tile, target_tile = machine.odd_lines(depth * depth_pitch), machine.odd_lines(targets)
     fused = problem.which != Pass.FILTER_GRAD and 36 * filters <= machine.kilobytes(2560)
-    fused &= tiles >= 16 * 24
+    fused &= tiles >= 4 * 24
     batch = 24 if fused else even_block(tiles, params.MOST_BATCH_TILES)
     source, target = machine.odd_lines(batch * source_tile), machine.odd_lines(batch * target_tile)
     block = even_block(targets, min(128, ceil_div(targets, 2)), machine.panel)

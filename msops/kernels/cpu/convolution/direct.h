@@ -106,6 +106,16 @@ struct Chunk : Place {
   const Buffers& buffers;
   Upcoming& upcoming;
 
+  A* scratch(const Direct& plan) const { return sums - plan.staging.size - kHeldSize; }
+
+  // Whether another form of this tile is at `form` already. Either way it is taken to be from now.
+  bool is_held_at(A* form) const {
+    int64_t& held = *reinterpret_cast<int64_t*>(form - kLine);
+    const bool was_held = held == key;
+    held = key;
+    return was_held;
+  }
+
   View<A> target_as_sums(const Direct& plan, const Tile& box) const {
     const View<T> target = plan.problem.target(buffers);
     return {reinterpret_cast<A*>(target.from(box.origin).data), target.stride};
@@ -122,6 +132,12 @@ struct Chunk : Place {
     return packed + panel * plan.panel_size() + steps.first * width;
   }
 };
+
+inline void forget_tiles_at(const Memory& memory, const Buffers& buffers, int64_t form) {
+  for (int64_t worker = 0; worker < memory.workers && !memory.pack_only; ++worker) {
+    *reinterpret_cast<int64_t*>(memory.scratch(buffers, worker) + form - kLine) = -1;
+  }
+}
 
 // What a worker will most likely touch once the sums of `here` are done.
 void look_ahead(const Direct& plan, const Buffers& buffers, const Place& here, const Place& next,

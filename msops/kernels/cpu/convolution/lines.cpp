@@ -102,17 +102,16 @@ template <int Outputs>
 class LineTile {
  public:
   LineTile(const Lines& plan, const Chunk& chunk)
-      : plan_(plan), chunk_(chunk), scratch_(chunk.sums - plan.direct.staging.size - kHeldSize) {
+      : plan_(plan), chunk_(chunk), scratch_(chunk.scratch(plan.direct)) {
     lines_ = chunk.tile.size;
     lines_[plan.axis] = ceil_div(lines_[plan.axis], Outputs);
   }
 
   // Returns false if the chunk must be summed directly.
   bool sum() const {
-    // The scratch remembers the tile whose points it holds, and whether they can be used.
-    int64_t* const held = reinterpret_cast<int64_t*>(scratch_ + plan_.points_at - kLine);
-    if (held[0] != chunk_.key) held[0] = chunk_.key, held[1] = read_source();
-    if (!held[1]) return false;
+    A& is_usable = points(0)[-1];
+    if (!chunk_.is_held_at(points(0))) is_usable = read_source();
+    if (!is_usable) return false;
 
     const Direct& direct = plan_.direct;
     const int64_t width = direct.blocking.panel, count = lines_.pixels();
@@ -237,9 +236,7 @@ MSOPS_KERNEL(winograd_lines, const Lines& plan, const Buffers& buffers) {
     }
     if (suits) transform_weights(plan, packed);
   }
-  for (int64_t worker = 0; worker < memory.workers && !memory.pack_only; ++worker) {
-    *reinterpret_cast<int64_t*>(memory.scratch(buffers, worker) + plan.points_at - kLine) = -1;
-  }
+  forget_tiles_at(memory, buffers, plan.points_at);
   return convolve(direct, buffers, [&](const Chunk& chunk) {
     const auto sum = [&](auto more) {
       return LineTile<decltype(more)::value + 1>(plan, chunk).sum();

@@ -182,6 +182,14 @@ class Lines:
 
 
 @dataclass(frozen=True)
+class Pairs:
+    direct: Direct
+    paired: Direct
+    cells_at: int
+    packed_at: int
+
+
+@dataclass(frozen=True)
 class Filter:
     problem: ProblemParams
     memory: Memory

@@ -6,7 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from msops.kernels.cpu.convolution import blocks, lines
+from msops.kernels.cpu.convolution import blocks, lines, pairs
 from msops.kernels.cpu.convolution.blocks import ConvPlan
 from msops.kernels.cpu.convolution.problem import Pass, Problem
 from msops.kernels.cpu.gemm.machine import Machine, ceil_div, round_up
@@ -15,30 +15,30 @@ _MOST_PHASES = 4096  # Beyond this, the strides are so large that an input gradi
 _WINOGRAD_CHANNELS = 32  # With fewer, it gains little and its rounding errors would show.
 _LINE_STEPS = 128  # Along one axis, so many terms in each sum make up for half those channels.
 
-PLANNERS = {**blocks.PLANNERS, "winograd_lines": lines.plan_lines}
+PLANNERS = {**blocks.PLANNERS, "winograd_lines": lines.plan_lines, "pairs": pairs.plan_pairs}
 WINOGRAD = ("winograd", "winograd_lines")
 
 
 class Costs(NamedTuple):
     """Cycles of a core that does two FMAs in each. `python -m benchmarks.fit_costs` fits them."""
 
-    product: float = 0.636  # For a multiply-add of vectors.
-    narrow_product: float = 0.815  # The same, where one vector holds all the channels.
-    sum_vector: float = 3.74  # To finish and store one.
+    product: float = 0.612  # For a multiply-add of vectors.
+    narrow_product: float = 0.784  # The same, where one vector holds all the channels.
+    sum_vector: float = 5.67  # To finish and store one.
     planar_product: float = 0.575
     planar_load: float = 1.35
-    planar_row: float = 4.81
-    planar_phase_cell: float = 1.0
-    depthwise_product: float = 0.833
-    depthwise_vector: float = 2.0
-    point_product: float = 0.9
-    tile_vector: float = 450.0  # To transform a vector of channels of a 6 x 6 tile.
-    line_product: float = 0.699
-    line_vector: float = 26.9
-    moved_vector: float = 5.38  # To change its layout.
+    planar_row: float = 4.04
+    planar_phase_cell: float = 0.945
+    depthwise_product: float = 0.563
+    depthwise_vector: float = 1.49
+    point_product: float = 0.692
+    tile_vector: float = 272.0  # To transform a vector of channels of a 6 x 6 tile.
+    line_product: float = 0.672
+    line_vector: float = 22.6
+    moved_vector: float = 4.74  # To change its layout.
     moved_cell: float = 1.56
-    streamed_byte: float = 0.202  # Of the weights.
-    packed_byte: float = 0.229
+    streamed_byte: float = 0.122  # Of the weights.
+    packed_byte: float = 0.18
 
 
 @functools.lru_cache(maxsize=256)
@@ -75,6 +75,9 @@ def estimate_cycles(
     cycles = {"across_channels": model.across_channels(), "along_pixels": model.along_pixels()}
     if problem.inputs == problem.outputs == 1 and problem.groups >= machine.lanes:
         cycles["depthwise"] = model.depthwise()
+    is_even = problem.source_channels % 2 == 0
+    if machine.pairs and is_even and problem.which != Pass.FILTER_GRAD:
+        cycles["pairs"] = model.across_channels(products_at_once=2)
     if _suits_winograd(problem):
         cycles["winograd"] = model.winograd()
     if (axis := _line_axis(problem)) is not None:
@@ -134,11 +137,11 @@ class _Model:
     def _narrowness(self) -> float:
         return 1 if self._vectors > 1 else self._costs.narrow_product / self._costs.product
 
-    def across_channels(self) -> float:
+    def across_channels(self, products_at_once: int = 1) -> float:
         problem, costs, vectors = self._problem, self._costs, self._vectors
         steps = problem.taps * problem.source_channels
         positions = math.prod(problem.positions) * problem.groups
-        cycles = positions * vectors * steps * costs.product * self._narrowness()
+        cycles = positions * vectors * steps / products_at_once * costs.product * self._narrowness()
         if problem.which == Pass.FILTER_GRAD:
             cycles *= max(1, 8 / (steps * vectors))  # Too few sums wait on each other.
         else:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from msops.common.dtype import HALVES, DType, accumulator
+from msops.common.dtype import HALVES, DType, accumulator, bfloat16
 from msops.kernels.cpu.kernel import CpuKernel
+from msops.kernels.cpu.toolchain import get_toolchain
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -23,11 +24,15 @@ class Machine(NamedTuple):
     registers: int
     itemsize: int  # Of the accumulator.
     converts: bool = False  # The dtype is a half type, which only staging and emitting handle.
+    pairs: bool = False  # One instruction adds two products of this dtype to each sum.
 
     @staticmethod
     def of(kernel: CpuKernel, dtype: DType) -> Machine:
         itemsize = accumulator(dtype).itemsize
-        return Machine(kernel.lanes(dtype), kernel.vector_registers, itemsize, dtype in HALVES)
+        pairs = dtype is bfloat16 and "__AVX512BF16__" in get_toolchain().macros
+        return Machine(
+            kernel.lanes(dtype), kernel.vector_registers, itemsize, dtype in HALVES, pairs
+        )
 
     @property
     def defines(self) -> dict[str, int]:

@@ -62,6 +62,15 @@ MSOPS_INLINE V in_register(V v) {
   return v;
 }
 
+MSOPS_INLINE V multiply_add(V a, V b, V sum) {
+#if defined(MULTIPLIES_PAIRS) && defined(__AVX512BF16__)  // Each lane holds two bfloat16s.
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#else
+  return fma(a, b, sum);
+#endif
+}
+
 // sums[i][j] += scalar(i) * vector(j), with the shorter side held in registers.
 template <int Rows, int Vectors, class Scalar, class Vector>
 MSOPS_INLINE void add_outer_product(V (&sums)[Rows][Vectors], Scalar scalar, Vector vector) {
@@ -77,7 +86,7 @@ MSOPS_INLINE void add_outer_product(V (&sums)[Rows][Vectors], Scalar scalar, Vec
     MSOPS_UNROLL
     for (int i = 0; i < kHeld; ++i) {
       V& sum = kHoldsRows ? sums[i][j] : sums[j][i];
-      sum = fma(held[i], passing, sum);
+      sum = multiply_add(held[i], passing, sum);
     }
   }
 }

@@ -21,7 +21,9 @@ PASSES: dict[str, Callable[[Graph, Backend], None]] = {
     "composites": rules(inline_composite),
     "constants": rules(fold_constant),
     "subexpressions": merge_subexpressions,
-    "transposes": rules(transposes.simplify_transpose, reshapes.join_reshapes),
+    "transposes": rules(
+        transposes.simplify_transpose, reshapes.join_reshapes, reshapes.skip_stop_gradient
+    ),
     "matmul flags": rules(transposes.transposes_into_flags),
     "epilogues": rules(epilogues.fuse_fixed_step),
     "batch norm": rules(fold_batch_norm),

@@ -11,6 +11,11 @@ from msops.runtime.graph.passes.fusion import is_fusible
 from msops.runtime.graph.passes.rewriter import Rewriter
 
 
+def skip_stop_gradient(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
+    """It has done its work once the graph is traced."""
+    return node.inputs if node.op.name == "StopGradient" else None
+
+
 def join_reshapes(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     if node.op.name != "Reshape":
         return None
@@ -49,7 +54,7 @@ def join_product(rewriter: Rewriter, node: Node) -> Sequence[Value] | None:
     shape = node.outputs[0].shape
     reshapes = (rewriter.sole_producer(x, "Reshape") for x in node.inputs)
     matrices = (each.inputs[0] for each in reshapes if each and each.inputs[0].spec.ndim == 2)
-    matrix = next((x for x in matrices if rewriter.sole_producer(x)), None)
+    matrix = next((x for x in matrices if rewriter.producer(x)), None)
     if matrix is None or len(shape) < 3 or not is_fusible(node, rewriter.backend):
         return None
     if not is_static(shape) or matrix.spec.shape != (math.prod(shape[:-1]), shape[-1]):
