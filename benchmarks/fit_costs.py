@@ -46,7 +46,7 @@ class Measurement(NamedTuple):
 
 
 def random_pass(rng: random.Random) -> Prepared:
-    """One pass of a layer of 10 to 1,000 million multiplies, or a tenth of that if it has groups."""
+    """One pass of a layer of 10 to 1,000 million multiplies, or a tenth of that with groups."""
     while True:
         window, inputs, outputs = rng.choice(FILTERS), rng.choice(CHANNELS), rng.choice(CHANNELS)
         groups = rng.choice((1, 1, 1, 1, 1, 1, inputs, max(inputs // 8, 1)))

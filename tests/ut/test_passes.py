@@ -295,3 +295,23 @@ def test_large_images_of_few_channels_train_in_planes(channels, moves):
     )
     with ms.use_backend("cpu"):
         assert ("Transpose" in names(lambda x, w: conv(conv(x, w), w), x, w)) is moves
+
+
+def test_a_residual_after_a_linear_layer_over_tokens_is_its_epilogue():
+    weight, bias = normal(8, 8), normal(8)
+
+    def layer(x):
+        return ops.gelu(ops.dense(x, weight, bias)) * bias + x
+
+    assert len(names(layer, normal(2, 5, 8))) == 1
+    agrees(ms.jit(layer), layer, normal(2, 5, 8))
+
+
+def test_a_convolution_between_transposes_to_its_own_layout_needs_none():
+    weight = normal(8, 8, 3, 3)
+
+    def layer(x):
+        return conv(x.transpose(0, 3, 1, 2), weight).transpose(0, 2, 3, 1)
+
+    assert names(layer, normal(2, 5, 6, 8)) == ["Conv2D"]
+    agrees(ms.jit(layer), layer, normal(2, 5, 6, 8))

@@ -311,7 +311,8 @@ def _plan_product(along_pixels: bool) -> Callable[[Problem, Machine, int], ConvP
 
 def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> ConvPlan:
     channels, pair = problem.groups, 2 * machine.lanes
-    in_place = problem.channels_last and not machine.converts
+    needs_sums = problem.chained or problem.which == Pass.FILTER_GRAD
+    in_place = problem.channels_last and not (machine.converts and needs_sums)
     block = min(channels, 256 if problem.channels_last else 32)
     wanted = wanted_chunks(cycles)
     if problem.which == Pass.FILTER_GRAD:  # Each split costs a sum for every tap and channel.
@@ -348,7 +349,8 @@ def _plan_depthwise(problem: Problem, machine: Machine, cycles: int) -> ConvPlan
         source_size=source,
         target_size=target,
     )
-    plan = ConvPlan("depthwise", "depthwise.cpp", struct)
+    file = "depthwise_halves.cpp" if in_place and machine.converts else "depthwise.cpp"
+    plan = ConvPlan("depthwise", file, struct)
     if problem.which == Pass.FILTER_GRAD:
         scratch += machine.lines(problem.taps * round_up(widest, pair))
         return plan._replace(
@@ -377,7 +379,7 @@ def _plan_winograd(problem: Problem, machine: Machine, cycles: int) -> ConvPlan:
     filters = machine.odd_lines(round_up(targets, machine.panel) * steps)
     source_tile, target_tile = machine.odd_lines(depth * depth_pitch), machine.odd_lines(targets)
     fused = problem.which != Pass.FILTER_GRAD and 36 * filters <= machine.kilobytes(2560)
-    fused &= tiles >= 4 * 24
+    fused &= tiles >= 16 * 24
     batch = 24 if fused else even_block(tiles, params.MOST_BATCH_TILES)
     source, target = machine.odd_lines(batch * source_tile), machine.odd_lines(batch * target_tile)
     block = even_block(targets, min(128, ceil_div(targets, 2)), machine.panel)

@@ -8,7 +8,7 @@ struct Convolver {
   const A* weights;
   int64_t channels;
   Epilogue epilogue;  // From `origin`, when the target is the tensor itself.
-  const A* origin;
+  const Cell* origin;
 
   template <int Pixels>
   MSOPS_NOINLINE void run(const Strip& strip) const {
@@ -18,7 +18,7 @@ struct Convolver {
       V sums[Pixels][kVectors];
       each_sum<Pixels, kVectors>([&](int i, int j) MSOPS_INLINE_LAMBDA { sums[i][j] = V{}; });
       each_segment<Pixels>(strip, [&](auto segment) MSOPS_INLINE_LAMBDA {
-        segment.each_row([&](const A* cells, int64_t weight, uint32_t real) MSOPS_INLINE_LAMBDA {
+        segment.each_row([&](const Cell* cells, int64_t weight, uint32_t real) MSOPS_INLINE_LAMBDA {
           V taps[segment.kTaps][kVectors];
           each_sum<segment.kTaps, kVectors>([&](int tap, int j) MSOPS_INLINE_LAMBDA {
             taps[tap][j] = load(weights + weight + tap * strip.row.weight_step + lanes.at[j]);
@@ -34,7 +34,7 @@ struct Convolver {
   }
 
   template <int Pixels>
-  MSOPS_INLINE void finish(V (&sums)[Pixels][kVectors], A* target, int64_t step,
+  MSOPS_INLINE void finish(V (&sums)[Pixels][kVectors], Cell* target, int64_t step,
                            Lanes lanes) const {
     const auto each = [&](auto body) MSOPS_INLINE_LAMBDA {
       each_sum<Pixels, kVectors>([&](int i, int j) MSOPS_INLINE_LAMBDA {
@@ -75,9 +75,10 @@ MSOPS_KERNEL(depthwise, const Depthwise& plan, const Buffers& buffers) {
     if (!chunk.target_scratch) {
       sums = {reinterpret_cast<A*>(target.from(origin).data), target.stride};
       convolver.epilogue = p.epilogue(buffers).from(dot(origin, target.stride), origin[kC]);
-      convolver.origin = sums.data;
     }
-    walk(plan, chunk.tile, chunk.source, sums, plan.pitch(), convolver);
+    const View<Cell> cells{reinterpret_cast<Cell*>(sums.data), sums.stride};
+    convolver.origin = cells.data;
+    walk(plan, chunk.tile, chunk.source, cells, plan.pitch(), convolver);
     if (chunk.target_scratch) {
       write_sums(p, buffers, {origin, size}, sums);
     } else if (p.chain.function) {

@@ -13,6 +13,12 @@
 
 namespace {
 
+#ifdef CELLS_ARE_HALVES
+using Cell = T;
+#else
+using Cell = A;
+#endif
+
 constexpr int kMostPixels = 7, kMostTaps = 7;
 constexpr int kVectors = kVectorRegisters / 16, kWidth = kVectors * L;  // Of channels, together.
 
@@ -35,8 +41,8 @@ struct Reach {
 };
 
 struct Strip {
-  const A* source;  // The first cell under its first window, which may be padding.
-  A* target;
+  const Cell* source;  // The first cell under its first window, which may be padding.
+  Cell* target;
   int64_t weight, target_step;
   Reach planes, rows;
   Reach row;       // All the taps of a row, in the order of their cells.
@@ -64,10 +70,10 @@ struct Segment {
   MSOPS_INLINE void each_row(Body body) const {
     const auto below = [&](int64_t cell) { return (1u << min(max(cell - first, 0), kCells)) - 1; };
     const uint32_t real = below(strip.real.end()) & ~below(strip.real.first);
-    const A* plane = strip.source + first * strip.row.source_step;
+    const Cell* plane = strip.source + first * strip.row.source_step;
     int64_t plane_weight = strip.weight + first * strip.row.weight_step;
     for (int64_t d = strip.planes.count; d > 0; --d) {
-      const A* cells = plane;
+      const Cell* cells = plane;
       int64_t weight = plane_weight;
       for (int64_t h = strip.rows.count; h > 0; --h) {
         body(cells, weight, real);
@@ -79,7 +85,7 @@ struct Segment {
 
   // Calls body(pixel, tap, j, cell) for each product of one row.
   template <class Body>
-  MSOPS_INLINE void each_product(const A* cells, uint32_t real, Lanes lanes, Body body) const {
+  MSOPS_INLINE void each_product(const Cell* cells, uint32_t real, Lanes lanes, Body body) const {
     const int64_t step = strip.row.source_step;
     asm("" : "+r"(real));  // Or each test would be given a register of its own.
     MSOPS_UNROLL
@@ -118,11 +124,11 @@ MSOPS_INLINE void prefetch_ahead(const Strip& strip, int64_t c) {
   if (Pixels < kMostPixels) return;
   const int64_t newest = max((strip.rows.count - 1) * strip.rows.source_step, 0);
   const int64_t step = strip.row.source_step << strip.is_double;
-  const A* source = strip.source + newest + c + 2 * Pixels * step;
-  const A* target = strip.target + c + 2 * Pixels * strip.target_step;
+  const Cell* source = strip.source + newest + c + 2 * Pixels * step;
+  const Cell* target = strip.target + c + 2 * Pixels * strip.target_step;
   MSOPS_UNROLL
   for (int i = 0; i < Pixels; ++i, source += step, target += strip.target_step) {
-    for (int line = 0; line < kWidth; line += kLine) {
+    for (int line = 0; line < kWidth; line += 64 / sizeof(Cell)) {
       __builtin_prefetch(source + line);
       __builtin_prefetch(target + line);
     }
@@ -132,7 +138,7 @@ MSOPS_INLINE void prefetch_ahead(const Strip& strip, int64_t c) {
 // A box of a tensor, or a copy of it.
 struct Region {
   Tile box;
-  View<A> view;
+  View<Cell> view;
 };
 
 // `inside`, with no division for windows that have no gaps.
@@ -166,8 +172,8 @@ template <class Worker>
 void walk_row(Strip strip, const Ascending& taps, int64_t scale, Span positions,
               int64_t source_width, int64_t source_step, int64_t target_step,
               const Worker& worker) {
-  const A* const source = strip.source;
-  A* const target = strip.target;
+  const Cell* const source = strip.source;
+  Cell* const target = strip.target;
   strip.is_double = scale == 2 * taps.spacing;
   const bool shares_cells = scale == 1 || scale == taps.spacing || strip.is_double;
   const int64_t gap = scale == 1 ? taps.spacing : 1;
@@ -198,13 +204,13 @@ void walk_row(Strip strip, const Ascending& taps, int64_t scale, Span positions,
 }
 
 template <class Worker>
-void walk(const Depthwise& plan, const Tile& tile, const Region& source, const View<A>& target,
+void walk(const Depthwise& plan, const Tile& tile, const Region& source, const View<Cell>& target,
           int64_t weight_pitch, const Worker& worker) {
   const Index &extent = source.box.size, &stride = source.view.stride;
   const int64_t row_pitch = weight_pitch * plan.problem.axis(kW).kernel;
   for (const Phase& phase : plan.phases) {
     const Index size = phase.size_in(tile, plan.problem.target_size());
-    const View<A> cells = phase.cells_of(target);
+    const View<Cell> cells = phase.cells_of(target);
     const Ascending deep(phase.axis(kD), kD, source, row_pitch * plan.problem.axis(kH).kernel);
     const Ascending down(phase.axis(kH), kH, source, row_pitch);
     const Ascending along(phase.axis(kW), kW, source, weight_pitch);
@@ -232,11 +238,11 @@ void walk(const Depthwise& plan, const Tile& tile, const Region& source, const V
 inline Region open_box(const View<const T>& tensor, const Tile& box, A* scratch) {
   if (!scratch) {
     T* const first = const_cast<T*>(tensor.from(box.origin).data);
-    return {box, {reinterpret_cast<A*>(first), tensor.stride}};
+    return {box, {reinterpret_cast<Cell*>(first), tensor.stride}};
   }
   const View<A> copy{scratch, interleaved(box.size, box.size[kC])};
   if (box.size.pixels()) fetch(copy, tensor.from(box.origin), box.size);
-  return {box, copy};
+  return {box, {reinterpret_cast<Cell*>(scratch), copy.stride}};
 }
 
 // A tile of one block of channels, with the source under it.
