@@ -63,7 +63,7 @@ def register_traits(*names: str, override: bool = False, **declared: Any) -> Non
               the inputs' or None. It tells a graph which unknown sizes are equal.
             - **by_sample** (rule) - If each place on the outputs' axis 0 depends only on the same
               place in the inputs, `rule(op, *inputs)` returns the positions of those that all
-              places share, such as weights. Otherwise it returns None. A frozen graph then takes a
+              places share, such as weights. Otherwise it returns None. A graph may then take a
               large batch through the operator in slices.
             - **autocast** (str) - "half" or "float32": the type of its float inputs under
               PyTorch's autocast. Otherwise it takes what it is given.

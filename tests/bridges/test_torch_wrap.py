@@ -282,6 +282,20 @@ def test_every_operator_takes_channels_last_images(sample):
             torch.testing.assert_close(x.grad, torch.tensor(gradient), equal_nan=True)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.pad(x, (1, 1, 1, 1)),
+        lambda x: ops.cat([x, x], 1),
+        lambda x: ops.softmax(x, 1),
+        lambda x: x.sum(2, keepdims=True),
+    ],
+)
+def test_results_that_were_contiguous_in_the_first_release_still_are(function):
+    x = leaf(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    assert wrap(function)(x).is_contiguous()
+
+
 def test_a_plugin_declares_its_channels_last_form():
     x = leaf(2, 3, 4, 5).to(memory_format=torch.channels_last).detach().requires_grad_()
     operator = wrap(plugin.BridgeExp(0.5))

@@ -32,6 +32,11 @@ Tensors = Sequence[torch.Tensor]
 TORCH_DTYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in ALL_DTYPES}
 _MSOPS_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+# Version 0.1 gave these contiguous results from any layout, and programs call `view` on them.
+_GIVE_CONTIGUOUS = frozenset({
+    "Argmax", "BiasAdd", "Concat", "LogSoftmax", "MaxPoolWithArgmax", "Pad", "ReduceMax",
+    "ReduceMean", "ReduceMin", "ReduceSum", "Softmax",
+})  # fmt: skip
 
 library: Any = torch.library.Library("msops", "FRAGMENT")  # type: ignore[no-untyped-call]
 
@@ -258,7 +263,7 @@ def call_op(op: OpSpec, inputs: Tensors) -> Tensors:
     """An operator's outputs, by the kernels for the layout that its inputs are in."""
     channels_last = (
         any(map(lies_channels_last, inputs))
-        and not traits_of(op.name).view
+        and not (traits_of(op.name).view or op.name in _GIVE_CONTIGUOUS)
         and channels_last_form(op, _specs(op, inputs)) is not None
     )
     program = program_for(op, channels_last)

@@ -41,7 +41,7 @@ class Cubin(NamedTuple):
 def _library() -> tuple[Any, str]:
     """NVRTC and the folder of CUDA's headers."""
     advice = (
-        "Run: pip install 'cuda-toolkit[nvrtc,cudart,crt,cccl]==13.0.*' cuda-pathfinder (for "
+        "Run: pip install 'cuda-toolkit[nvrtc,cudart,crt,cccl]==13.*' cuda-pathfinder (for "
         "CUDA 12, 'cuda-toolkit[nvrtc,cudart,nvcc,cccl]==12.*')."
     )
     try:

@@ -18,7 +18,7 @@ class Conv2D(Primitive):
 
     Here g(o) is the first input channel of the group that holds output channel o.
 
-    On the CPU, wide 3 x 3 layers use Winograd's algorithm unless `use_winograd` forbids it. A
+    On the CPU, wide stride-1 layers use Winograd's algorithm unless `use_winograd` forbids it. A
     window of zeros gives exactly zero. In float32, an output's error is below 5e-4 times the
     greatest magnitude in its window times the sum of its filter's magnitudes.
 

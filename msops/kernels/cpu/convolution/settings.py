@@ -16,7 +16,7 @@ _chosen: ContextVar[bool | None] = ContextVar("msops_winograd", default=None)
 def use_winograd(enabled: bool) -> Iterator[None]:
     """Allows or forbids Winograd's algorithm in the convolutions of this block and this thread.
 
-    The `cpu` back end uses it for wide 3 x 3 layers, where it is about twice as fast as a direct
+    The `cpu` back end uses it for wide stride-1 layers, where it is about twice as fast as a direct
     sum and less accurate: see `ops.Conv2D`. Kernels read the setting at each launch, so it also
     holds for graphs that were compiled earlier. Outside any block, `MSOPS_WINOGRAD=0` forbids it.
 
