@@ -26,6 +26,7 @@ SUITES = (
     "tests/st/test_convolution_properties.py",
     "tests/st/test_native_movement.py",
     "tests/st/test_native_reductions.py",
+    "tests/ut/test_replay.py",
     "tests/ut/cpu/test_glue.py",
     "tests/ut/cpu/test_pooling*.py",
     "tests/ut/cpu/test_convolution*.py",

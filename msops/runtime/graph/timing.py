@@ -17,7 +17,6 @@ from msops.common.dtype import FLOATS, accumulator
 from msops.common.spec import Array, OpSpec, Specs, TensorSpec
 from msops.common.validator import Validator
 from msops.infer.convolution import CONV, CONV_FILTER_GRAD, CONV_INPUT_GRAD, convolution_of
-from msops.kernels.cpu import limits
 from msops.runtime.graph.ir import Value
 from msops.runtime.graph.plan import Plan
 from msops.runtime.prepared import Prepared
@@ -88,6 +87,8 @@ def _stand_in(spec: TensorSpec) -> Array:
 
 def time_plans(plans: Sequence[Plan | None], known: Mapping[Value, Array], repeats: int) -> Timing:
     """Inputs that are not `known` get numbers of their own."""
+    from msops.kernels.cpu import limits  # Importing msops loads no back end.
+
     check = Validator("explain")
     check.check_int("repeats", repeats, 1)
     peak_seconds = _best(limits.peak()) / limits.PEAK_FLOPS

@@ -13,8 +13,8 @@ from benchmarks.cpu.measure import MSOPS, Check, Row, check_chains
 from benchmarks.cpu.race import BenchmarkError, Entrant, Track, disagreement
 
 ROWS = [
-    Row("wins", "conv2d", "first", "forward", msops=1, torch=9, onnxruntime=8),
-    Row("loses", "conv2d", "last", "forward", msops=2, torch=1),
+    Row("wins", "convolution", "first", "forward", msops=1, torch=9, onnxruntime=8),
+    Row("loses", "convolution", "last", "forward", msops=2, torch=1),
 ]
 
 
@@ -34,7 +34,7 @@ def test_output_shapes_are_pytorchs():
 
 def test_verdicts_use_the_fastest_peer_and_show_losses():
     cells = [cell.strip() for cell in report.verdicts(ROWS).splitlines()[-1].split("|")[1:-1]]
-    expected = ["Convolution, forward", "2.00", "1, met", "0.50 (loses, last)", "0.7, **missed**"]
+    expected = ["Convolution, forward", "2.00", "1.4, met", "0.50 (loses, last)", "0.9, **missed**"]
     assert cells == expected
 
 

@@ -33,7 +33,7 @@ def test_a_convolution_has_a_few_copies_for_any_number_of_shapes():
         arrays = [case.inputs("forward")[0], weight]
         kernels.append(frozen(case.op("forward", "first"), arrays))
         assert_close(kernels[-1].run(arrays)[0], case.expected("forward", arrays))
-    assert 1 <= copies_of(weight) <= 3
+    assert 1 <= copies_of(weight) <= 4  # Two widths of panel, and two forms of Winograd.
     kernels.clear()
     assert copies_of(weight) == 0
 
