@@ -187,7 +187,7 @@ def test_kernels_work_on_pytorchs_own_memory(monkeypatch, layout, dtype):
         )
 
     monkeypatch.setattr(CpuKernel, "launch", spy)
-    monkeypatch.setattr(CpuKernel, "sole_launcher", lambda self: None)  # Or it would be bypassed.
+    monkeypatch.setattr(replay, "_is_native", lambda launch: False)  # Or it would be bypassed.
     monkeypatch.setattr(tracing, "_programs", BoundedCache(8))  # A plan holds its launches.
     x = leaf(2, 3, 5, 7, dtype=dtype).to(memory_format=layout)
     y = POOL(x)
