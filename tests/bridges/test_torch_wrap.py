@@ -8,6 +8,7 @@ from msops import ops
 from msops.bridges import tracing
 from msops.common.cache import BoundedCache
 from msops.kernels import CpuKernel
+from msops.kernels.cpu import replay
 from tests.bridges import every, plugin
 
 torch = pytest.importorskip("torch")
