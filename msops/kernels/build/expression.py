@@ -21,6 +21,7 @@ from msops.common.threefry import threefry
 from msops.infer.elementwise.chain import NUMBER, Chain, Link
 from msops.infer.elementwise.record import Elementwise, records
 from msops.kernels.build import cache
+from msops.kernels.build.syntax import Tree, parse
 
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "fmod"}
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -75,17 +76,7 @@ class _Term(NamedTuple):
     dtype: DType
 
 
-@functools.cache
-def _parse(expression: str) -> Any:
-    """The syntax tree, or None if the text is not one expression."""
-    import pycparser  # Not at the top: the reference back end never needs it.
-
-    try:
-        (function,) = pycparser.CParser().parse(f"int f() {{ return ({expression}); }}").ext
-        (statement,) = function.body.block_items
-    except (pycparser.c_parser.ParseError, ValueError):
-        return None
-    return statement.expr
+_parse = functools.cache(parse)
 
 
 def _literal(value: float) -> str:
@@ -160,44 +151,45 @@ class _Expression:
 
     def render(self, text: str, names: Mapping[str, Any], *, is_ours: bool = False) -> _Term:
         """`names` holds a term for each input, and a number for each attribute."""
-        if (tree := _parse(text)) is None:
-            self._fail("must be one expression in C")
-        return self._visit(tree, names, is_ours)
+        try:
+            return self._visit(_parse(text), names, is_ours)
+        except SyntaxError:
+            pass
+        self._fail("must be one expression in C")
 
-    def _visit(self, node: Any, names: Mapping[str, Any], is_ours: bool) -> _Term:
-        code, kind, operator = self._code, type(node).__name__, getattr(node, "op", None)
+    def _visit(self, tree: Tree, names: Mapping[str, Any], is_ours: bool) -> _Term:
+        code, (kind, value, operands) = self._code, tree
 
-        def number(child: Any) -> _Term:
-            return code.converted(self._visit(child, names, is_ours), self._dtype)
+        def number(operand: Tree) -> _Term:
+            return code.converted(self._visit(operand, names, is_ours), self._dtype)
 
-        def truth(child: Any) -> _Term:
-            return code.converted(self._visit(child, names, is_ours), bool_)
+        def truth(operand: Tree) -> _Term:
+            return code.converted(self._visit(operand, names, is_ours), bool_)
 
-        if kind == "ID":
-            return self._name(node.name, names)
-        if kind == "Constant" and node.type not in ("char", "string"):
-            return code.number(_value_of(node), self._dtype)
-        if kind == "TernaryOp":
-            choices = truth(node.cond), number(node.iftrue), number(node.iffalse)
-            return code.call("choose", self._dtype, *choices)
-        if kind == "UnaryOp" and operator == "!":
-            return code.let(f"!{truth(node.expr).name}", bool_)
-        if kind == "UnaryOp" and operator in ("+", "-"):
-            operand = number(node.expr)
-            return code.call("negate", self._dtype, operand) if operator == "-" else operand
-        if kind == "BinaryOp" and operator in _LOGIC:
-            return code.call(_LOGIC[operator], bool_, truth(node.left), truth(node.right))
-        if kind == "BinaryOp" and operator in _COMPARISONS:
-            return code.let(f"{number(node.left).name} {operator} {number(node.right).name}", bool_)
-        if kind == "BinaryOp" and operator in _ARITHMETIC:
-            return self._apply(_ARITHMETIC[operator], number(node.left), number(node.right))
-        if kind == "FuncCall" and type(node.name).__name__ == "ID":
-            arguments = [number(each) for each in node.args.exprs] if node.args else []
-            name = node.name.name if is_ours else self._function(node.name.name, len(arguments))
+        if not isinstance(value, str):
+            return code.number(value, self._dtype)
+        if kind == "name":
+            return self._name(value, names)
+        if kind == "call":
+            arguments = list(map(number, operands))
+            name = value if is_ours else self._function(value, len(arguments))
             return self._apply(name, *arguments)
+        if value == "?:":
+            return code.call("choose", self._dtype, truth(operands[0]), *map(number, operands[1:]))
+        if value == "!":
+            return code.let(f"!{truth(*operands).name}", bool_)
+        if value in ("+", "-") and len(operands) == 1:
+            operand = number(*operands)
+            return code.call("negate", self._dtype, operand) if value == "-" else operand
+        if value in _LOGIC:
+            return code.call(_LOGIC[value], bool_, *map(truth, operands))
+        if value in _COMPARISONS:
+            return code.let(f" {value} ".join(number(each).name for each in operands), bool_)
+        if value in _ARITHMETIC:
+            return self._apply(_ARITHMETIC[value], *map(number, operands))
         self._fail(
             "may hold only names, numbers, calls, + - * / %, comparisons, && || ! and ?:, but has "
-            + (f"the operator {operator}" if operator else f"a {kind}")
+            + ("a Cast" if kind == "cast" else f"the operator {value}")
         )
 
     def _name(self, name: str, names: Mapping[str, Any]) -> _Term:
@@ -233,14 +225,6 @@ class _Expression:
         if not is_float and name in FUNCTIONS:
             self._fail(f"calls '{name}', which takes only floats, on {self._dtype}")
         return self._code.call(name, self._dtype, *arguments)
-
-
-def _value_of(constant: Any) -> float:
-    text = constant.value.lower()
-    if "int" in constant.type:
-        digits = text.rstrip("ul")
-        return int(digits, 8 if digits[0] == "0" and digits.isdigit() else 0)
-    return float.fromhex(text.rstrip("fl")) if "x" in text else float(text.rstrip("fl"))
 
 
 def _render_step(code: _Code, step: Link, operands: list[_Term], dtypes: list[DType]) -> _Term:
