@@ -85,6 +85,8 @@ def _private(folder: Path) -> Path:
 
 def _trusted(path: Path) -> bool:
     status = path.stat()
+    if not hasattr(os, "getuid"):  # On Windows a mode says nothing of other users.
+        return True
     return status.st_uid in (os.getuid(), 0) and not status.st_mode & stat.S_IWOTH
 
 
@@ -107,20 +109,24 @@ def _intact(path: Path) -> bool:
 @contextlib.contextmanager
 def _claim(path: Path) -> Iterator[Path]:
     """Locks one entry against other threads and processes, and yields a scratch folder."""
-    import fcntl
-
     lock = os.open(_checksum_file(path), os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        with contextlib.suppress(OSError):  # A file system without locks only repeats work.
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        _flock(lock, "LOCK_EX")
         with tempfile.TemporaryDirectory(
             prefix="building-", dir=path.parent, ignore_cleanup_errors=True
         ) as scratch:
             yield Path(scratch)
     finally:
-        with contextlib.suppress(OSError):  # Closing is not enough if a forked child has a copy.
-            fcntl.flock(lock, fcntl.LOCK_UN)
+        _flock(lock, "LOCK_UN")  # Closing is not enough if a forked child has a copy.
         os.close(lock)
+
+
+def _flock(file: int, operation: str) -> None:
+    """Windows and some file systems have no such locks, which only makes them repeat work."""
+    with contextlib.suppress(ImportError, OSError):
+        import fcntl
+
+        fcntl.flock(file, getattr(fcntl, operation))
 
 
 @functools.cache

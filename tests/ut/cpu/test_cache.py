@@ -2,6 +2,7 @@
 
 import os
 import stat
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -114,3 +115,18 @@ def test_eight_processes_compile_at_once_and_a_truncated_library_is_replaced(fol
     for library in folder.glob("*.so"):
         os.truncate(library, library.stat().st_size // 2)
     assert run(code) == "1\n"
+
+
+def test_the_cache_needs_nothing_that_windows_lacks(tmp_path):
+    code = (
+        "import os, sys\n"
+        "del os.getuid, os.fork, os.register_at_fork\n"
+        "sys.modules['fcntl'] = None\n"
+        "from msops.kernels.build import cache\n"
+        "os.chmod(cache.cache_folder(), 0o777)\n"  # What Windows reports of any folder.
+        "for text in ('first', 'second'):\n"
+        "    print(cache.fetch('a.cubin', ['k'], lambda file: file.write_text(text)).read_text())"
+    )
+    environment = {**os.environ, "MSOPS_CACHE_DIR": str(tmp_path)}
+    output = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert output.split() == ["first", "first"]
