@@ -28,6 +28,7 @@ class _Settings:
     mode: int = PYNATIVE_MODE
     device_target: str = "CPU"
     device_id: int | None = None  # None follows CuPy's current device.
+    cuda_graphs: bool = False
 
 
 settings = _Settings()
@@ -36,6 +37,8 @@ _recorded: dict[str, Any] = {}
 
 def set_context(**kwargs: Any) -> None:
     """Sets `mode` (GRAPH_MODE or PYNATIVE_MODE), `device_target` ("CPU" or "GPU") or `device_id`.
+
+    With `cuda_graphs=True`, replays on a GPU launch their kernels as CUDA graphs.
 
     The settings hold for every thread. If one of them is refused, none changes.
 
@@ -54,12 +57,14 @@ def set_context(**kwargs: Any) -> None:
     device_id = kwargs.pop("device_id", settings.device_id)
     if device_id is not None:
         device_id = check.check_int("device_id", device_id, 0)
+    graphs = check.check_bool("cuda_graphs", kwargs.pop("cuda_graphs", settings.cuda_graphs))
     for name in kwargs.keys() - _WITHOUT_EFFECT:
         raise UnsupportedError(f"the option '{name}' of 'set_context'")
     if target == "GPU":
         for require in gpu_requirements:
             require()
     settings.mode, settings.device_target, settings.device_id = mode, target, device_id
+    settings.cuda_graphs = graphs
     _recorded.update(kwargs)
 
 
@@ -71,7 +76,7 @@ def get_context(attr_key: str) -> Any:
     """Reads a setting made by `set_context`."""
     if attr_key == "device_id":
         return settings.device_id or 0
-    if attr_key in ("mode", "device_target"):
+    if attr_key in ("mode", "device_target", "cuda_graphs"):
         return getattr(settings, attr_key)
     if attr_key in _WITHOUT_EFFECT:
         return _recorded.get(attr_key)

@@ -12,7 +12,7 @@ import numpy as np
 from msops.common.parameter import Parameter
 
 
-class _HostWord(Parameter):
+class HostWord(Parameter):
     """A graph reads a Parameter at each replay. This one stays on the host, since one that had
     moved to a GPU would send every later graph there."""
 
@@ -28,13 +28,16 @@ class _HostWord(Parameter):
     def _data(self, moved: Any) -> None:
         pass
 
+    def advance(self, steps: int) -> None:
+        self._word[...] = (int(self._word) + steps) % 2**32
+
 
 class Stream:
     """The pair (seed, count) is the key of the next draw."""
 
     def __init__(self, own_seed: int | None) -> None:
         self._own_seed, self._lock = own_seed, threading.Lock()
-        self.seed, self.count = _HostWord("random seed"), _HostWord("random count")
+        self.seed, self.count = HostWord("random seed"), HostWord("random count")
         self.restart()
 
     def restart(self) -> None:
@@ -50,9 +53,8 @@ class Stream:
     def take(self) -> tuple[Any, Any]:
         """The next key, outside a graph."""
         with self._lock:
-            seed, count = self.seed._data, self.count._data
-            key = seed.copy(), count.copy()
-            count[...] = (int(count) + 1) % 2**32
+            key = self.seed._data.copy(), self.count._data.copy()
+            self.count.advance(1)
         return key
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from msops.common import dlpack
 from msops.common.alignment import contiguous_copy
+from msops.common.deferred import raise_deferred, read_from_device
 from msops.common.dtype import ALL_DTYPES, DType, as_dtype, describe
 from msops.common.spec import UNKNOWN, Array, Shape
 from msops.common.stack import top_interpreter
@@ -62,8 +63,7 @@ def is_device_array(value: object) -> bool:
 
 
 def to_host(array: Array) -> NDArray[Any]:
-    host: NDArray[Any] = array if isinstance(array, np.ndarray) else array.get()
-    return host
+    return array if isinstance(array, np.ndarray) else read_from_device(array)
 
 
 class Tensor(TensorMethods["Tensor"]):
@@ -214,6 +214,8 @@ class Tensor(TensorMethods["Tensor"]):
         return array.astype(wanted, copy=bool(copy))
 
     def __dlpack__(self, **options: Any) -> Any:
+        if is_device_array(self._data):
+            raise_deferred()  # The other library would read it with no check.
         return dlpack.export(self._array(), options)
 
     def __dlpack_device__(self) -> Any:
@@ -221,7 +223,9 @@ class Tensor(TensorMethods["Tensor"]):
 
     @property
     def __cuda_array_interface__(self) -> Any:
-        return self._data.__cuda_array_interface__
+        interface = self._data.__cuda_array_interface__
+        raise_deferred()
+        return interface
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._data, Placeholder):

@@ -23,11 +23,13 @@ if TYPE_CHECKING:
     )
     from msops.kernels.gpu.nvrtc import has_wmma
     from msops.kernels.gpu.profiling.launches import LaunchProfile, profile_launches
+    from msops.kernels.kernel_mod import replayable
 
 __all__ = [
     "CpuKernel", "CudaKernel", "Divider", "FirstError", "Instantiation", "KernelFault",
     "KernelWarning", "LaunchError", "LaunchProfile", "Table", "bytes_type", "compile_kernel",
     "cuda_type", "divider", "gpu_available", "has_wmma", "index_type", "profile_launches", "record",
+    "replayable",
 ]  # fmt: skip
 
 _HOMES = dict.fromkeys(__all__, "gpu.kernel") | {
@@ -41,6 +43,7 @@ _HOMES = dict.fromkeys(__all__, "gpu.kernel") | {
     "gpu_available": "gpu.backend",
     "has_wmma": "gpu.nvrtc",
     "profile_launches": "gpu.profiling.launches",
+    "replayable": "kernel_mod",
 }
 
 

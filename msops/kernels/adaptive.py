@@ -8,7 +8,7 @@ from msops.common.dtype import int64
 from msops.common.spec import Array, Arrays, OpSpec, Shape, Specs, TensorSpec
 from msops.infer.adaptive import ADAPTIVE_MAX
 from msops.infer.resize import RESAMPLE_GRAD, Extents, extents_of
-from msops.kernels.kernel_mod import KernelMod
+from msops.kernels.kernel_mod import KernelMod, replayable
 from msops.kernels.registry import choose_kernel
 
 
@@ -18,6 +18,7 @@ class Borrowed:
     def __init__(self, owner: KernelMod, op: OpSpec, inputs: Specs, outputs: Specs) -> None:
         kind, backend = choose_kernel(op, inputs, outputs[0].dtype, owner.backend)
         self.kernel, self._inputs, self._outputs = kind(op, backend), inputs, outputs
+        owner._borrowed = self.kernel
         self.kernel.init(inputs, outputs)
         self.kernel.resize(inputs, outputs)
         for name in ("workspace_size", "variant", "source", "planned"):
@@ -86,5 +87,6 @@ class ScatterWinners(KernelMod):
         op = OpSpec("GatherDGradV2", {"dim": 1, "input_shape": dx}, self.op.label)
         self.scatter = Borrowed(self, op, _shaped(inputs, dy), _shaped(outputs, dx))
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.scatter.launch(inputs, workspace, outputs)

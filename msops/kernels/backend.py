@@ -6,7 +6,7 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from msops.common import context
+from msops.common.deferred import read_from_device
 from msops.common.errors import BackendError, warn_once
 from msops.common.spec import Array, Arrays, Shape
 from msops.common.validator import Validator
@@ -64,7 +65,7 @@ class Backend:
         """`array` as a kernel may read it, copied only if it must be: in this back end's memory,
         aligned, in native byte order and, unless `strided`, C-contiguous."""
         if not isinstance(array, _NDARRAY):
-            array = array.get()
+            array = read_from_device(array)
         flags = array.flags
         if (strided or flags.c_contiguous) and flags.aligned and array.dtype.isnative:
             return array
@@ -75,9 +76,25 @@ class Backend:
     def compile_chains(self, chains: Iterable[Chain]) -> None:
         """Offers the elementwise chains of a whole graph, if they are quicker built together."""
 
-    def replay_of(self, launches: Sequence[Launch]) -> Replay:
-        """The function that makes these launches on a frame."""
+    def replay_of(self, launches: Sequence[Launch], changing: Collection[int] | None) -> Replay:
+        """The function that makes these launches on a frame.
+
+        For a plan that keeps its arena, `changing` has the slots that get other memory at each
+        replay. Such a replay may leave an index check for the next read of a value.
+        """
         return one_by_one(launches)
+
+    def copy(self, array: Array) -> Array:
+        """Of a contiguous array."""
+        return array.copy()
+
+    def stream(self) -> Hashable:
+        """What the current launches are in order with."""
+        return None
+
+    def mark(self) -> Callable[[], None]:
+        """A function after which the current stream is behind all that this one has so far."""
+        return lambda: None
 
     def synchronize(self) -> None:
         """Waits for the launches made so far."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
 
 from msops.common.dtype import DType
 from msops.common.spec import Array, Arrays, OpSpec, Shape, Specs
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class KernelMod:
@@ -26,6 +28,7 @@ class KernelMod:
     takes_strided_inputs: ClassVar[bool] = False
     takes_chain: ClassVar[bool] = False
     _dtypes: ClassVar[frozenset[DType]] = frozenset()
+    _borrowed: KernelMod | None = None  # Another kernel that `launch` hands its work to.
 
     workspace_size: int = 0
     variant: str = ""
@@ -79,6 +82,22 @@ class KernelMod:
 
     def reset_resource(self) -> None:
         """Releases what `resize` and `freeze` made. No launch is running when it is called."""
+
+
+def replayable(launch: F) -> F:
+    """Marks the `launch` of a CudaKernel that does nothing but call its plans, alike every time.
+
+    A graph on a GPU then runs it only once, on stand-ins for its buffers, and repeats the launches
+    that it saw. It may read the buffers' shapes and dtypes, `reshape`, `view` and `fill` them,
+    slice their first axis, and use `FirstError.check`.
+    """
+    launch._is_replayable = True  # type: ignore[attr-defined]
+    return launch
+
+
+def is_replayable(kernel: KernelMod) -> bool:
+    is_marked = hasattr(kernel.launch, "_is_replayable")
+    return is_marked and (kernel._borrowed is None or is_replayable(kernel._borrowed))
 
 
 class ArrayKernel(KernelMod):

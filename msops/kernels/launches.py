@@ -23,7 +23,7 @@ class Launch(NamedTuple):
     outputs: Sequence[int]
 
 
-def getter(slots: Sequence[int]) -> Callable[[Frame], Arrays]:
+def getter(slots: Sequence[int]) -> Callable[[Arrays], Arrays]:
     if len(slots) > 1:
         return itemgetter(*slots)
     return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))

@@ -73,7 +73,8 @@ def resident(tensor: Tensor, backend: Backend) -> Array:
     """A tensor's array. A Parameter moves to the device at its first use there, and stays."""
     if isinstance(tensor, Parameter):
         if backend.on_device and isinstance(tensor._data, np.ndarray):
-            tensor._data = backend.adopt(tensor._data)
+            tensor._data = moved = backend.adopt(tensor._data)
+            return moved
         return tensor._data
     return tensor._array()
 

@@ -89,6 +89,7 @@ class Executor:
                 ]
             else:
                 self._outputs = self._checked_outputs(out)
+            self._wait_for_uploads = backend.mark()
         self._valued = [i for i in value_dependent_inputs(op.name) if i < len(inputs)]
         self._end = memory.align(prepared.workspace_size)
         strided = prepared.kernel.takes_strided_inputs
@@ -166,6 +167,7 @@ class Executor:
         prepared = self._prepared
         with self._backend.scope(self._device, stream):
             block = self._aligned(workspace)
+            self._wait_for_uploads()
             for executor in self._first:
                 executor.run(workspace, stream)
             for i in self._valued:

@@ -105,7 +105,9 @@ def copy_into(array: Array, value: Array) -> None:
     if isinstance(array, np.ndarray):
         array[...] = to_host(value)
     elif isinstance(value, np.ndarray):
-        array.set(np.asarray(value, array.dtype, order="C"))
+        from msops.kernels.gpu.driver import unpinned
+
+        array.set(unpinned(np.asarray(value, array.dtype, order="C")))
     else:
         array[...] = value
 

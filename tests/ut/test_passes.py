@@ -43,6 +43,16 @@ MOMENTS = ms.OpSpec(
     "NormalizeWithMoments", {"kind": "group", "groups": 2, "epsilon": 1e-5, "data_format": "NCHW"}
 )
 
+SGD = ms.OpSpec("SGDUpdate", {"gradient_scale": 1.0, "weight_decay": 0.5})
+
+
+def two_steps(m, v):
+    """The second step of `m` has to wait for the first."""
+    rate = Tensor(0.5)
+    new_m, new_v = ms.call(SGD, m, M, rate), ms.call(SGD, v, V, rate)
+    return ms.call(SGD, new_m, m, rate), new_v
+
+
 # For each pass: a function, its inputs, and what it launches.
 JOBS = {
     "composites": (lambda m: ms.call(ms.OpSpec("Doubled"), m), [M], ["Add"]),
@@ -62,6 +72,7 @@ JOBS = {
         lambda x: (lambda y: (y[0].tanh(), y[1]))(ms.call(MOMENTS, x, *STATISTICS[:2])),
         [X], ["NormalizeWithMoments"],
     ),
+    "updates": (two_steps, [M, V], ["SGDUpdate", "SGDUpdate"]),
 }  # fmt: skip
 
 
@@ -74,7 +85,7 @@ def launches(name):
 @pytest.mark.parametrize("name", PASSES)
 def test_each_pass_does_its_job(name):
     fn, inputs, expected = JOBS[name]
-    with ms.use_backend("cpu"):
+    with ms.use_backend("cuda-sim" if name == "updates" else "cpu"):
         assert (with_it := launches(name))[0] == expected
         agrees(ms.jit(fn, freeze=name == "batch norm"), fn, *inputs)
         with without_passes(name):

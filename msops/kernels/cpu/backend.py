@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from msops.common.deferred import read_from_device
 from msops.common.spec import Array
 from msops.infer.elementwise.chain import Chain
 from msops.kernels.backend import Backend
@@ -24,7 +25,7 @@ class CpuBackend(Backend):
 
     def adopt(self, array: Array, strided: bool = False) -> Array:
         if not isinstance(array, np.ndarray):
-            array = array.get()
+            array = read_from_device(array)
         flags = array.flags
         if (strided or flags.c_contiguous) and flags.aligned and array.dtype.isnative:
             return array
@@ -35,5 +36,5 @@ class CpuBackend(Backend):
     def compile_chains(self, chains: Iterable[Chain]) -> None:
         compile_together(chains)
 
-    def replay_of(self, launches: Sequence[Launch]) -> Replay:
+    def replay_of(self, launches: Sequence[Launch], changing: Collection[int] | None) -> Replay:
         return in_batches(launches)

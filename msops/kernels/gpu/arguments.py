@@ -129,7 +129,10 @@ class Signature:
             )
 
     def pack(
-        self, arguments: Sequence[Any], array_type: type[Any], known: dict[int, tuple[Any, Any]]
+        self,
+        arguments: Sequence[Any],
+        array_type: type[Any] | tuple[type[Any], ...],
+        known: dict[int, tuple[Any, Any]],
     ) -> tuple[Any, ...]:
         """The arguments as CuPy passes them unchanged: device arrays and None for pointers, NumPy
         scalars for numbers, and NumPy arrays of one element for structs.

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from msops.common import context
+from msops.common.cache import BoundedCache
+from msops.common.deferred import raise_deferred
 from msops.common.errors import BackendError
 from msops.common.spec import Array, Arrays, Shape
 from msops.kernels import memory
@@ -20,6 +23,10 @@ from msops.kernels.cpu.toolchain import get_toolchain
 from msops.kernels.gpu import driver, nvrtc, simulator
 from msops.kernels.gpu.launch import Device, Function
 from msops.kernels.gpu.source import PLAIN, Setup
+from msops.kernels.launches import Launch, Replay, one_by_one
+
+if TYPE_CHECKING:
+    from msops.kernels.gpu.replay.failures import Failures
 
 __all__ = ["CudaBackend", "SimulatorBackend", "gpu_available"]
 
@@ -30,6 +37,8 @@ _WAYS_OUT = (
     "'cupy-cuda12x[ctk]' 'cuda-toolkit[nvcc]==12.*')."
 )
 _NOTHING = contextlib.nullcontext()
+_PER_THREAD_STREAM = 2
+_STREAMS_KEPT = _COPIERS_KEPT = 64
 
 
 def gpu_available() -> bool:
@@ -68,6 +77,8 @@ class CudaBackend(KernelBackend):
         if reason := driver.why_no_gpu():
             raise BackendError(f"The 'cuda' back end needs a GPU, but {reason}. {_WAYS_OUT}")
         self.cupy = driver.import_cupy()
+        self.failures: BoundedCache[Hashable, Failures] = BoundedCache(_STREAMS_KEPT)
+        self._copiers: BoundedCache[Hashable, Callable[..., None]] = BoundedCache(_COPIERS_KEPT)
         nvrtc.version()
 
     def device_of(self, arrays: Arrays) -> int:
@@ -118,13 +129,55 @@ class CudaBackend(KernelBackend):
 
     def adopt(self, array: Array, strided: bool = False) -> Array:
         if isinstance(array, np.ndarray):
-            # CuPy stages the bytes in pinned memory and copies them without waiting.
-            return self.cupy.asarray(HOST.adopt(array))
+            return self.cupy.asarray(driver.unpinned(HOST.adopt(array)))
         return array if strided or array.flags.c_contiguous else array.copy()
+
+    def replay_of(self, launches: Sequence[Launch], changing: Collection[int] | None) -> Replay:
+        from msops.kernels.gpu.replay.replay import DeviceReplay
+
+        return one_by_one(launches) if changing is None else DeviceReplay(launches, changing, self)
+
+    def _copier(self, sizes: tuple[int, ...]) -> Callable[..., None]:
+        key = self.cupy.cuda.runtime.getDevice(), sizes
+        if (copier := self._copiers.get(key)) is None:
+            from msops.kernels.gpu.replay.chores import Chores
+
+            copier = self._copiers.put(key, Chores().copier(sizes))
+        return copier
+
+    def copy(self, array: Array) -> Array:
+        copy = self.empty(array.shape, array.dtype)
+        self._copier((array.nbytes,))((copy, array), None)
+        return copy
+
+    def write_all(self, arrays: Arrays) -> None:
+        """Copies into contiguous arrays, each before its source, unless a check has failed."""
+        failures = self.failures.get(self.stream())
+        self._copier(tuple([x.nbytes for x in arrays[::2]]))(arrays, failures and failures.memory)
+
+    def stream(self) -> Hashable:
+        cuda = self.cupy.cuda
+        stream = cuda.get_current_stream()  # The object, so that its handle is not used again.
+        thread = threading.current_thread() if stream.ptr == _PER_THREAD_STREAM else None
+        return cuda.runtime.getDevice(), stream, thread
+
+    def is_capturing(self) -> bool:
+        return bool(self.cupy.cuda.get_current_stream().is_capturing())
+
+    def mark(self) -> Callable[[], None]:
+        event, behind = self.cupy.cuda.get_current_stream().record(), [self.stream()] * 2
+
+        def wait() -> None:
+            if (stream := self.stream()) not in behind:
+                self.cupy.cuda.get_current_stream().wait_event(event)
+                behind[1] = stream
+
+        return wait
 
     def synchronize(self) -> None:
         with self.scope(context.settings.device_id):
             self.cupy.cuda.get_current_stream().synchronize()
+        raise_deferred()
 
     def properties(self) -> Device:
         return driver.properties(self.cupy.cuda.runtime.getDevice())

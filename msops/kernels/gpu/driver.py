@@ -6,13 +6,14 @@ import ctypes
 import functools
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from msops.kernels.gpu import nvrtc
 from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.elf import Elf
-from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, Device, Dim3
+from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, Device, Dim3, Function
 from msops.kernels.gpu.source import PLAIN, Setup, read_source
 from msops.kernels.gpu.variables import FileVariables
 
@@ -58,6 +59,15 @@ def total_memory(device: int) -> int:
     return size
 
 
+def unpinned(host: Any) -> Any:
+    """An array that may be written as soon as its upload has been asked for.
+
+    CuPy copies other memory before it returns, but leaves pinned memory for the device to read.
+    """
+    is_pinned = import_cupy().cuda.pinned_memory.is_memory_pinned
+    return host.copy() if host.size and is_pinned(host.ctypes.data) else host
+
+
 class _StreamHandle:
     """Gives a bare cudaStream_t the CUDA stream protocol."""
 
@@ -92,7 +102,7 @@ def as_stream(stream: Any) -> Any:
 sources: dict[str, tuple[Path, str, Setup]] = {}
 
 
-class DeviceFunction:
+class DeviceFunction(Function):
     """One instantiation, loaded on the current device."""
 
     def __init__(self, path: Path, expression: str, device: int, setup: Setup) -> None:
@@ -122,6 +132,11 @@ class DeviceFunction:
         self._kernel(grid, block, arguments, shared_mem=shared)
         for own, first, size in self._borrowed:
             first.copy_from_device_async(own, size)
+
+    def bind(self, grid: Dim3, block: Dim3, shared: int) -> Callable[[tuple[Any, ...]], None]:
+        if self._borrowed:
+            return super().bind(grid, block, shared)
+        return functools.partial(self._kernel, grid, block, shared_mem=shared)
 
 
 _functions: dict[tuple[str, str, int, Setup], DeviceFunction] = {}

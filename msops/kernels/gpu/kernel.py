@@ -20,6 +20,7 @@ from msops.kernels.build.sources import macro_text
 from msops.kernels.gpu.arguments import Divider, bytes_type, cuda_type, divider, index_type, record
 from msops.kernels.gpu.backend import KernelBackend
 from msops.kernels.gpu.launch import Device, Launch
+from msops.kernels.gpu.replay.recording import Fail, recorder
 from msops.kernels.gpu.source import Setup, read_source
 from msops.kernels.kernel_mod import KernelMod
 
@@ -272,3 +273,14 @@ class FirstError:
         """The lowest position reported, if any. Reading it waits for the kernel."""
         position = int(self.flag.view(np.int64)[0])
         return None if position == -1 else position
+
+    def check(self, values: Array, fail: Fail) -> None:
+        """If a position was reported, calls `fail` with the integer at that place in `values`.
+
+        It waits for the kernel, except in a graph's replay of a `replayable` launch. There `fail`
+        is called when a value is next read, and until then no graph changes a Parameter.
+        """
+        if (recording := recorder.get()) is not None:
+            recording.defer(self.flag, values, fail)
+        elif (position := self.position()) is not None:
+            fail(int(values.reshape(-1)[position]))

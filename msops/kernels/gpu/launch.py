@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.errors import LaunchError
+from msops.kernels.gpu.replay.recording import Place, recorder
 
 Dim3: TypeAlias = tuple[int, int, int]
 
@@ -38,6 +39,9 @@ class Function(Protocol):
 
     def run(self, grid: Dim3, block: Dim3, arguments: tuple[Any, ...], shared: int) -> None: ...
 
+    def bind(self, grid: Dim3, block: Dim3, shared: int) -> Callable[[tuple[Any, ...]], None]:
+        return lambda arguments: self.run(grid, block, arguments, shared)
+
 
 class Launch:
     """Call it with the kernel's arguments to enqueue the kernel on the current stream."""
@@ -63,10 +67,22 @@ class Launch:
         function.reserve_shared(self.shared_bytes)
 
     def __call__(self, *arguments: Any) -> None:
-        function = self.function
-        packed = function.signature.pack(arguments, function.array_type, self._known)
-        if 0 not in self.grid:  # CuPy would launch one block.
+        function, recording = self.function, recorder.get()
+        arrays = function.array_type if recording is None else (function.array_type, Place)
+        packed = function.signature.pack(arguments, arrays, self._known)
+        if 0 in self.grid:  # CuPy would launch one block.
+            return
+        if recording is None:
             function.run(self.grid, self.block, packed, self.shared_bytes)
+        else:
+            recording.launch(self.bound(), packed)
+
+    def pack(self, *arguments: Any) -> tuple[Any, ...]:
+        return self.function.signature.pack(arguments, self.function.array_type, self._known)
+
+    def bound(self) -> Callable[[tuple[Any, ...]], None]:
+        """The same launch as a function of packed arguments, which checks nothing."""
+        return self.function.bind(self.grid, self.block, self.shared_bytes)
 
     def _dim3(self, name: str, given: Any, least: int, most: Dim3) -> Dim3:
         rule = f"one to three ints, each at least {least} and at most {most}"

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from msops.common.alignment import new_bytes
 from msops.common.cache import BoundedCache
 from msops.common.spec import Array
+from msops.kernels.backend import HOST, Backend
 from msops.kernels.memory import align
 
 _FRAMES_KEPT = 64
+_STREAMS_KEPT = 8
 
 
 class Lifetime(NamedTuple):
@@ -75,25 +77,32 @@ def plan_offsets(buffers: Sequence[Lifetime]) -> tuple[list[int], int]:
 
 
 class Arena:
-    """Host memory for one replay at a time, with the views of it that each plan has made."""
+    """Memory for one replay at a time, with the views of it that each plan has made."""
 
-    def __init__(self, size: int) -> None:
-        self.block = new_bytes(size)  # Not pooled, so that one that is outgrown is freed.
+    def __init__(self, size: int, backend: Backend) -> None:
+        # On the host it is not pooled, so that one that is outgrown is freed.
+        self.block = backend.workspace(max(size, 1)) if backend.on_device else new_bytes(size)
+        self.stream = backend.stream()
         self.frames: BoundedCache[object, list[Array]] = BoundedCache(_FRAMES_KEPT)
 
 
 class Arenas:
-    """The idle arenas of one function. All its shapes share them, and each thread takes its own."""
+    """The idle arenas of one function. All its shapes share them, and each thread takes its own.
+
+    A device may still be using an idle one, so it is lent only to work on the same stream.
+    """
 
     def __init__(self) -> None:
-        self._idle: list[Arena] = []
+        self._idle: BoundedCache[Hashable, list[Arena]] = BoundedCache(_STREAMS_KEPT)
 
-    def take(self, size: int) -> Arena:
+    def take(self, size: int, backend: Backend = HOST) -> Arena:
         try:
-            arena = self._idle.pop()
-        except IndexError:
-            return Arena(size)
-        return arena if arena.block.size >= size else Arena(size)
+            arena = self._idle[backend.stream()].pop()
+        except LookupError:
+            return Arena(size, backend)
+        return arena if arena.block.size >= size else Arena(size, backend)
 
     def give(self, arena: Arena) -> None:
-        self._idle.append(arena)
+        if (idle := self._idle.get(arena.stream)) is None:
+            idle = self._idle.put(arena.stream, [])
+        idle.append(arena)

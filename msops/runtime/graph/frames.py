@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ class Stage:
     exports: list[Value]  # Needed after it. They get new memory at each replay.
     bases: dict[Value, Value]  # For each view that needs no launch, the value that it reshapes.
     pause: int = 0  # If the graph awaits inputs, the number of nodes that run before they come.
+    lent: set[Value] = field(default_factory=set)  # Exports that may stay in the arena.
 
 
 @dataclass(eq=False)
@@ -80,7 +81,7 @@ class Layout:
         self.lifetimes: list[Lifetime] = []
         self.before, self.after = Part(), Part()
         self._homes: dict[Value, int] = {}  # The lifetime of the buffer that holds each value.
-        self._exported = {self._base(value) for value in stage.exports}
+        self._exported = {self._base(value) for value in stage.exports if value not in stage.lent}
         self._reads = self._reads_in(stage.nodes) if runs else Counter()
         starts, step = {run.steps.start: run for run in runs}, 0
         while step < len(stage.nodes):
@@ -89,6 +90,13 @@ class Layout:
             else:
                 self._add(step)
             step = run.steps.stop if run else step + 1
+        for value in stage.lent:
+            self._keep(value, step)
+
+    def slots_of(self, given: Collection[Value]) -> set[int]:
+        """Those of these imports, of the exports in new memory, and of the views of either."""
+        outside = {*given, *self._exported}
+        return {slot for value, slot in self.slots.items() if self._base(value) in outside}
 
     def _base(self, value: Value) -> Value:
         return self._stage.bases.get(value, value)

@@ -136,6 +136,11 @@ class Graph:
                 yield leaf
         yield from (value for _, value in self.updates)
 
+    def held(self) -> list[Array]:
+        """The arrays that it reads or writes besides its inputs."""
+        read, written = self.parameters.values(), [parameter for parameter, _ in self.updates]
+        return [*self.constants.values(), *[parameter._data for parameter in (*read, *written)]]
+
     def use_counts(self) -> Counter[Value]:
         """For each value, the nodes that read it, and one more if it is a result."""
         readers = (set(node.needs()) for node in self.nodes)

@@ -51,6 +51,7 @@ class _Entry(NamedTuple):
     program: Program | None  # None if the function has to run in pynative mode.
     guard: Guard = Guard()
     flags: Sequence[tuple[object, str, Any]] = ()  # What the function does with `set_train`.
+    device: int | None = None
 
 
 class _ByIdentity:
@@ -219,8 +220,9 @@ class Compiled:
         return self._call_python(*args, **kwargs)
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any], *, as_declared: bool) -> Any:
-        entry, inputs, device = self._entry(args, kwargs, not self._fullgraph, as_declared)
-        program, _, flags = entry
+        (program, _, flags, device), inputs = self._entry(
+            args, kwargs, not self._fullgraph, as_declared
+        )
         if program is None:
             return self._run_python(args, kwargs)
         arrays = [x._array() for x in inputs]
@@ -237,8 +239,8 @@ class Compiled:
         self, args: Sequence[Any], kwargs: dict[str, Any], *, may_fall_back: bool = False
     ) -> tuple[Program | None, list[Tensor], int | None]:
         """The program for a call, with its tensor inputs and its device."""
-        entry, inputs, device = self._entry(args, kwargs, may_fall_back)
-        return entry.program, inputs, device
+        entry, inputs = self._entry(args, kwargs, may_fall_back)
+        return entry.program, inputs, entry.device
 
     def _entry(
         self,
@@ -246,7 +248,7 @@ class Compiled:
         kwargs: dict[str, Any],
         may_fall_back: bool,
         as_declared: bool = True,
-    ) -> tuple[_Entry, list[Tensor], int | None]:
+    ) -> tuple[_Entry, list[Tensor]]:
         inputs: list[Tensor] = []
 
         def describe(leaf: Any) -> Hashable:
@@ -270,14 +272,16 @@ class Compiled:
         entries = self._entries.get(key, [])
         for entry in entries:
             if entry.guard.holds() and (may_fall_back or entry.program):
+                if entry.device is not None and _has_moved(entry, arrays):
+                    continue
                 self._traces_in_a_row[0] = 0
-                return entry, inputs, device
+                return entry, inputs
         if entries and not entries[0].guard.holds_outside_cells():
             self._note_retrace()
         with backend.scope(device):
             entry = self._trace((args, kwargs), specs, arrays, may_fall_back)
         self._entries.put(key, [entry, *entries][:STATES_KEPT])
-        return entry, inputs, device
+        return entry, inputs
 
     def _warn_of(self, error: TraceError) -> None:
         if error.location not in self._warned:
@@ -322,10 +326,19 @@ class Compiled:
             self._warn_of(error)
             return _Entry(None)
         # Parameters on a GPU select it, even if this call's inputs come from the host.
-        backend = select_backend([*arrays, *(p._data for p in graph.parameters.values())])
-        return _Entry(
-            Program(graph, backend, freeze=self._freeze, arenas=self._arenas), guard, flags
-        )
+        arrays = [*arrays, *graph.held()]
+        backend = select_backend(arrays)
+        device = backend.device_of(arrays)
+        with backend.scope(device):
+            program = Program(graph, backend, freeze=self._freeze, arenas=self._arenas)
+        return _Entry(program, guard, flags, device)
+
+
+def _has_moved(entry: _Entry, inputs: Arrays) -> bool:
+    """Whether an input or a Parameter is on another GPU than the one that the program is for."""
+    assert entry.program is not None
+    held = [*inputs, *entry.program.graph.held()]
+    return any(not isinstance(x, np.ndarray) and x.device.id != entry.device for x in held)
 
 
 def _as_tensor_if_array(leaf: Any) -> Any:

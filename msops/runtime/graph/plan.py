@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msops.common.spec import Array, Arrays, Specs
+from msops.common.streams import HostWord
 from msops.infer.registry import value_dependent_inputs
 from msops.kernels.backend import Backend
 from msops.kernels.launches import Frame, getter, one_by_one
-from msops.runtime.graph.arena import Arena, Arenas, plan_offsets
+from msops.runtime.graph.arena import Arena, plan_offsets
 from msops.runtime.graph.frames import Layout, Stage
 from msops.runtime.graph.ir import Graph, Value
 from msops.runtime.graph.sizes import Sizes
@@ -20,7 +21,14 @@ from msops.runtime.prepared import Prepared, carve
 
 class Plan:
     def __init__(
-        self, graph: Graph, stage: Stage, specs: Specs, backend: Backend, *, freeze: bool
+        self,
+        graph: Graph,
+        stage: Stage,
+        specs: Specs,
+        backend: Backend,
+        *,
+        freeze: bool,
+        keeps_arena: bool,
     ) -> None:
         self.stage, self.backend = stage, backend
         self.specs = dict(zip(stage.imports, specs, strict=True))
@@ -31,8 +39,13 @@ class Plan:
         layout = self._layout = Layout(stage, self.specs, self.kernels, runs, backend)
         self.slots, self._before, self._after = layout.slots, layout.before, layout.after
         self._offsets, self.arena_size = plan_offsets(layout.lifetimes)
+        self.needs_arena = bool(layout.in_arena)
+        given = {stage.bases.get(value, value) for value in stage.imports}
+        settled = {value for value, p in graph.parameters.items() if not isinstance(p, HostWord)}
+        changing = layout.slots_of(given - graph.constants.keys() - settled)
         for part in (self._before, self._after):
-            part.replay = backend.replay_of(part.launches)
+            part.replay = backend.replay_of(part.launches, changing if keeps_arena else None)
+        self.wait_for_uploads = backend.mark()
         self._exports = getter([self.slots[value] for value in stage.exports])
         self._identity = object()  # An arena holds this, and so does not keep the kernels alive.
 
@@ -71,21 +84,20 @@ class Plan:
             frame[slot] = carve(block, self._offsets[home] + offset, spec)
         return frame
 
-    def run(self, imports: Arrays, arenas: Arenas | None, into: Mapping[Value, Array]) -> Arrays:
+    def run(self, imports: Arrays, arena: Arena | None, into: Mapping[Value, Array]) -> Arrays:
         """Launches every kernel, and returns the exports.
 
         Args:
             imports: The stage's imports.
-            arenas: Where to find an arena and to leave it. If None, the back end's pool lends one.
+            arena: If None, the back end's pool lends one.
             into: Buffers to use for some of the exports, where their sizes fit.
         """
-        arena = None
-        if not self._layout.in_arena:
+        if not self.needs_arena:
             frame: Frame = [None] * self._layout.frame_size
-        elif arenas is None:
+        elif arena is None:
             frame = self._frame_in(self.backend.workspace(max(self.arena_size, 1)))
         else:
-            frame = self._blank_frame(arena := arenas.take(self.arena_size))
+            frame = self._blank_frame(arena)
         frame[: len(imports)] = imports
         shapes = self._after.run(frame, into)
         if self.kernels[-1].is_data_dependent:
@@ -93,8 +105,6 @@ class Plan:
             trimmed = self.kernels[-1].trim(buffers, shapes)
             for value, array in zip(self.stage.nodes[-1].outputs, trimmed, strict=True):
                 frame[self.slots[value]] = array
-        if arenas and arena:
-            arenas.give(arena)
         return self._exports(frame)
 
     def start(self, imports: Arrays, arena: Arena) -> Frame:

@@ -23,6 +23,7 @@ from msops.runtime.graph.passes.driver import optimize
 from msops.runtime.graph.passes.fusion import chains_in
 from msops.runtime.graph.plan import Plan
 from msops.runtime.graph.sizes import Sizes
+from msops.runtime.graph.writes import take_draws, write_on_device
 from msops.runtime.mutation import overwrite_all
 from msops.runtime.prepared import spec_of
 
@@ -73,12 +74,13 @@ def _stages(graph: Graph, bases: dict[Value, Value]) -> list[Stage]:
 class Program:
     """The one runner of graphs: for `jit`, for composites and for the bridges.
 
-    Given `arenas`, it keeps host memory there between replays.
+    Given `arenas`, it keeps its memory there between replays.
     """
 
     def __init__(
         self, graph: Graph, backend: Backend, *, freeze: bool, arenas: Arenas | None = None
     ) -> None:
+        self._draws = take_draws(graph) if backend.on_device else []
         optimize(graph, backend, freeze=freeze)
         graph.constants = {
             value: shared(backend.adopt(array), backend) if freeze else backend.adopt(array)
@@ -86,8 +88,7 @@ class Program:
         }
         backend.compile_chains(chains_in(graph, backend))
         self.graph, self.backend, self._freeze = graph, backend, freeze
-        # A device may still be using an arena. Its own pool knows when, stream by stream.
-        self._arenas = None if backend.on_device else arenas
+        self._arenas, self._wait_for_constants = arenas, backend.mark()
         self._order_nodes()
         bases = _bases(graph, backend)
         self.stages = _stages(graph, bases)
@@ -106,12 +107,16 @@ class Program:
         # The results that lie in memory which a replay allocates, each with that memory's value.
         homes = {value: bases.get(value, value) for value in graph.results()}
         self._buffers = {value: base for value, base in homes.items() if base in launched}
+        if backend.on_device and arenas and self.stages:  # One launch copies them out.
+            returned = {leaf for leaf in leaves(graph.output) if isinstance(leaf, Value)}
+            self.stages[-1].lent = {value for _, value in graph.updates} - returned
 
     def _order_nodes(self) -> None:
         """A subclass's chance to move the optimised nodes."""
 
     def plan(self, stage: Stage, specs: Specs) -> Plan:
-        return Plan(self.graph, stage, specs, self.backend, freeze=self._freeze)
+        options = {"freeze": self._freeze, "keeps_arena": self._arenas is not None}
+        return Plan(self.graph, stage, specs, self.backend, **options)
 
     def run(self, inputs: Arrays, out: Arrays = ()) -> Any:
         """The function's result, each tensor in memory of its own.
@@ -119,7 +124,9 @@ class Program:
         Contiguous buffers in `out`, one for each tensor, become that memory where they can.
         """
         graph, backend = self.graph, self.backend
-        adopt = backend.adopt
+        adopt, arenas, arena = backend.adopt, self._arenas, None
+        if backend.on_device:
+            self._wait_for_constants()
         arrays = graph.constants.copy()
         for value, array in zip(graph.inputs, inputs, strict=True):
             arrays[value] = adopt(array)
@@ -135,8 +142,16 @@ class Program:
             if plan is None:
                 specs = [spec_of(arrays[v], with_value=v in stage.valued) for v in stage.imports]
                 plan = plans.put(key, self.plan(stage, specs))
-            arrays.update(zip(stage.exports, plan.run(imports, self._arenas, into), strict=True))
-        return self._finish(arrays)
+            if backend.on_device:
+                plan.wait_for_uploads()
+            if arenas and arena:
+                arenas.give(arena)
+            arena = arenas.take(plan.arena_size, backend) if arenas and plan.needs_arena else None
+            arrays.update(zip(stage.exports, plan.run(imports, arena, into), strict=True))
+        result = self._finish(arrays)
+        if arenas and arena:
+            arenas.give(arena)
+        return result
 
     def _targets(self, out: Arrays) -> dict[Value, Array]:
         pairs = zip(leaves(self.graph.output), out, strict=True)
@@ -144,23 +159,28 @@ class Program:
         return {self._buffers[y]: array for y, array in reversed(list(pairs)) if y in self._buffers}
 
     def _finish(self, arrays: dict[Value, Array]) -> Any:
-        buffers, claimed = self._buffers, set[Value]()
+        buffers, claimed, copy = self._buffers, set[Value](), self.backend.copy
 
         def result(leaf: Any) -> Any:
             if isinstance(leaf, Value):
                 if leaf in buffers and buffers[leaf] not in claimed:
                     claimed.add(buffers[leaf])
                     return wrap(arrays[leaf])
-                return wrap(arrays[leaf].copy())  # An input, a Parameter, a constant or a repeat.
+                return wrap(copy(arrays[leaf]))  # An input, a Parameter, a constant or a repeat.
             return Sizes.among(self.graph, arrays).of(leaf) if isinstance(leaf, Dim) else leaf
 
         output = map_leaves(result, self.graph.output)
         # Every new value is checked and in hand before the first Parameter changes.
         updates = []
         for parameter, value in self.graph.updates:
-            array = arrays[value] if value in buffers else arrays[value].copy()
+            array = arrays[value] if value in buffers else copy(arrays[value])
             if array.shape != parameter.shape:
                 Validator("Assign").check_shape("value", array.shape, parameter.shape)
             updates.append((parameter, array))
-        overwrite_all(updates)
+        if updates and self.backend.on_device:
+            write_on_device(updates, self.backend)
+        else:
+            overwrite_all(updates)
+        for word, count in self._draws:
+            word.advance(count)
         return output

@@ -6,6 +6,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msops.common.spec import UNKNOWN, OpSpec, TensorSpec
@@ -17,7 +18,8 @@ _LOOKAHEAD = 8  # Nodes: about one block of a network, whose inner layers may be
 _SHAPES = ("shape", "input_shape")
 
 
-class Sliced(NamedTuple):
+@dataclass(frozen=True)
+class Sliced:
     """Some neighbouring nodes, which run on each of `count` equal slices of axis 0 in turn."""
 
     steps: range

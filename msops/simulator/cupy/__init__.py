@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
+from msops.common.deferred import unchecked
 from msops.kernels import backend
 from msops.kernels.gpu import driver
 from msops.simulator.cupy import machine
@@ -25,6 +26,7 @@ def _forget_the_gpu() -> None:
         cached.cache_clear()
     backend._default_host_backend.cache_clear()
     driver._functions.clear()
+    unchecked.clear()
 
 
 def _remove_modules() -> dict[str, ModuleType]:

@@ -61,7 +61,9 @@ class RawKernel(_MayBeOurCubin, raw.RawKernel):
                     f"got an array on the {place}. CuPy passes a device array as its address, and "
                     "a NumPy array of one element as its value."
                 )
-        machine.note("launch", self.name, stream)
+        machine.enqueue(self.name, functools.partial(self._launch, plan, values, memories), stream)
+
+    def _launch(self, plan: Launch, values: Sequence[Any], memories: Sequence[Memory]) -> None:
         try:
             launch.run(self._function, plan, arguments.pack(self._function.signature, values))
         except KernelFault:

@@ -13,19 +13,21 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, MOST_BLOCK, MOST_GRID, MOST_THREADS
 from msops.kernels.gpu.simulator import DEVICE
-from msops.simulator.cupy.missing import Partial
+from msops.simulator.cupy.missing import Partial, refuse
 
 Kind = Literal[
-    "allocate", "compute", "launch", "upload", "borrow", "read", "synchronize", "record", "wait"
+    "allocate", "compute", "launch", "upload", "borrow", "read", "synchronize", "record", "wait",
+    "graph",
 ]  # fmt: skip
 
 
 class Action(NamedTuple):
     """One thing that was asked of a device.
 
-    `what` is the bytes to allocate, upload or read, the name of a function or a kernel, or the
-    event that is recorded or waited for. "borrow" comes before an upload from pinned memory that
-    does not block: CuPy stages no copy of that, so the host may not reuse it at once.
+    `what` is the bytes to allocate, upload or read, the name of a function or a kernel, the number
+    of a graph's kernels, or the event that is recorded or waited for. "borrow" comes before an
+    upload from pinned memory that does not block: CuPy stages no copy of that, so the host may not
+    reuse it at once.
     """
 
     kind: Kind
@@ -39,6 +41,7 @@ class Machine:
     devices: int = 1
     memory: int = 80 << 30
     logs: list[list[Action]] = field(default_factory=list)
+    captures: dict[int, list[Callable[[], None]]] = field(default_factory=dict)  # By stream.
 
 
 class _Thread(threading.local):
@@ -74,6 +77,8 @@ def observed() -> Iterator[list[Action]]:
 
 
 def note(kind: Kind, what: object, stream: Stream | None = None) -> None:
+    if kind != "allocate" and (stream or get_current_stream()).is_capturing():
+        refuse(f"the capture of anything but raw kernels, such as this {kind} ({what})")
     for log in machine.logs:
         log.append(Action(kind, what, _thread.device, (stream or get_current_stream()).ptr))
 
@@ -240,6 +245,43 @@ class Stream(Partial):
 
     def launch_host_func(self, callback: Callable[[Any], object], arg: Any) -> None:
         callback(arg)
+
+    def begin_capture(self, mode: int | None = None) -> None:
+        if self.ptr == 0 or self.is_capturing():
+            raise RuntimeError("cannot capture on the default (legacy) stream, or twice at once")
+        machine.captures[self.ptr] = []
+
+    def end_capture(self) -> Graph:
+        if not self.is_capturing():
+            raise CUDARuntimeError("cudaErrorIllegalState: the stream is not being captured.")
+        return Graph(machine.captures.pop(self.ptr))
+
+    def is_capturing(self) -> bool:
+        return self.ptr in machine.captures
+
+
+class Graph(Partial):
+    """Captured kernels, with the memory that they were given."""
+
+    def __init__(self, launches: list[Callable[[], None]]) -> None:
+        self._launches = launches
+
+    def launch(self, stream: Stream | None = None) -> None:
+        note("graph", len(self._launches), stream)
+        for launch in self._launches:
+            launch()
+
+    def upload(self, stream: Stream | None = None) -> None:
+        pass
+
+
+def enqueue(name: str, launch: Callable[[], None], stream: Stream | None) -> None:
+    captured = machine.captures.get((stream or get_current_stream()).ptr)
+    if captured is None:
+        note("launch", name, stream)
+        launch()
+    else:
+        captured.append(launch)
 
 
 Stream.null, Stream.ptds = Stream(null=True), Stream(ptds=True)

@@ -251,13 +251,13 @@ class PinnedMemoryPool(Partial):
         pass
 
 
-def is_pinned(host: NDArray[Any]) -> bool:
+def is_memory_pinned(data: int) -> bool:
     pointers = filter(None, (reference() for reference in _pinned.valuerefs()))
-    return any(0 <= address(host) - pointer.ptr < len(pointer) for pointer in pointers)
+    return any(0 <= data - pointer.ptr < len(pointer) for pointer in pointers)
 
 
 def note_upload(host: NDArray[Any], stream: Stream | None = None, blocking: bool = False) -> None:
-    if not blocking and is_pinned(host):
+    if not blocking and is_memory_pinned(address(host)):
         machine.note("borrow", host.nbytes, stream)
     machine.note("upload", host.nbytes, stream)
     if blocking:

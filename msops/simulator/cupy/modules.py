@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from msops.common.errors import CompileError
-from msops.simulator.cupy import functions, kernels, machine, memory, names
+from msops.simulator.cupy import cublas, functions, kernels, machine, memory, names
 from msops.simulator.cupy.array import ndarray
 from msops.simulator.cupy.elementwise import ElementwiseKernel
 from msops.simulator.cupy.missing import attribute, missing
@@ -35,7 +35,7 @@ def _cuda_version() -> int:
     return 1000 * _CUDA_VERSION[0] + 10 * _CUDA_VERSION[1]
 
 
-_DEVICE = _named(machine.Device, get_device_id=machine.getDevice)
+_DEVICE = _named(machine.Device, cublas.get_cublas_handle, get_device_id=machine.getDevice)
 _STREAM = _named(
     machine.Event, machine.ExternalStream, machine.Stream, machine.get_current_stream,
     machine.get_elapsed_time,
@@ -64,9 +64,10 @@ MEMBERS: dict[str, dict[str, Any]] = {
         is_available=lambda: True,
     ),
     "cupy.cuda": _DEVICE | _STREAM | _MEMORY | _PINNED | _named(
-        memory.using_allocator, is_available=lambda: True
+        machine.Graph, memory.using_allocator, is_available=lambda: True
     ),
     "cupy.cuda.compiler": {"CompileException": CompileError},
+    "cupy.cuda.cublas": cublas.CONSTANTS | {"gemmStridedBatchedEx": cublas.gemmStridedBatchedEx},
     "cupy.cuda.device": _DEVICE | {
         "get_compute_capability": lambda: machine.Device().compute_capability,
     },
@@ -74,7 +75,7 @@ MEMBERS: dict[str, dict[str, Any]] = {
     "cupy.cuda.memory": _MEMORY | _named(memory.OutOfMemoryError),
     "cupy.cuda.nvrtc": {"getVersion": lambda: _CUDA_VERSION},
     "cupy.cuda.nvtx": dict.fromkeys(["Mark", "RangePop", "RangePush"], _nothing),
-    "cupy.cuda.pinned_memory": _PINNED,
+    "cupy.cuda.pinned_memory": _PINNED | _named(memory.is_memory_pinned),
     "cupy.cuda.profiler": dict.fromkeys(["start", "stop"], _nothing),
     "cupy.cuda.runtime": _named(
         machine.CUDARuntimeError, machine.deviceSynchronize, machine.getDevice,
@@ -83,6 +84,7 @@ MEMBERS: dict[str, dict[str, Any]] = {
         runtimeGetVersion=_cuda_version,
         memGetInfo=lambda: machine.Device().mem_info,
         is_hip=False,
+        **cublas.TYPES,
     ),
     "cupy.cuda.stream": _STREAM,
     "cupy.exceptions": _named(np.exceptions.AxisError, np.exceptions.ComplexWarning),

@@ -17,7 +17,7 @@ def cuda(request):
 def cupy(monkeypatch):
     """The simulated one, with two GPUs of 1 GiB. NVRTC still compiles every kernel."""
     monkeypatch.setattr(errors, "_warned", {})
-    for name in ("mode", "device_target", "device_id"):
+    for name in ("mode", "device_target", "device_id", "cuda_graphs"):
         monkeypatch.setattr(context.settings, name, getattr(context.settings, name))
     with simulated.installed(devices=2, memory=1 << 30) as module:
         yield module

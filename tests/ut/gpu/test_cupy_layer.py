@@ -10,6 +10,7 @@ import pytest
 import msops as ms
 from msops.common.errors import BackendError
 from msops.kernels.gpu.backend import gpu_available
+from msops.simulator import cupy as simulated
 from tests.ut.gpu.harness import run
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -168,3 +169,98 @@ def test_the_simulator_imports_neither_cupy_nor_nvrtc():
         "assert not {'cupy', 'cuda.pathfinder'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(ms.__file__).parents[1])
+
+
+@pytest.mark.parametrize("target", ["CPU", "GPU"])
+def test_a_graph_runs_where_its_parameters_are(cupy, log, target):
+    ms.set_context(device_target=target)
+    with cupy.cuda.Device(1):
+        weight = ms.Parameter(cupy.asarray(X))
+    log.clear()
+    y = ms.jit(lambda x: x * weight + X)(X)
+    assert places(log) == {(1, 0)} and y._data.device.id == 1
+    assert y.tolist() == (X * X + X).tolist()
+
+
+def test_a_graph_follows_a_parameter_that_has_moved(cupy):
+    ms.set_context(device_target="GPU")
+    weight = ms.Parameter(X)
+    scaled = ms.jit(lambda x: x * weight)
+    ms.explain(scaled, X)
+    with cupy.cuda.Device(1):
+        weight + cupy.asarray(X)
+    assert scaled(X)._data.device.id == 1
+    with pytest.raises(ValueError, match="must be on one GPU"):
+        scaled(cupy.asarray(X))
+
+
+def prepared_pad(x):
+    return ms.prepare(ms.ops.Pad(((1, 1), (1, 1))), ms.Parameter(X)).run
+
+
+def graph_with_a_constant(x):
+    compiled = ms.jit(lambda x: x + X)
+    compiled(x)
+    return lambda: compiled(x)
+
+
+def resize_with_tables(x):
+    def resize():
+        return ms.ops.interpolate(x.reshape(1, 1, 2, 3), size=(3, 7), mode="bilinear")
+
+    resize()
+    return resize
+
+
+@pytest.mark.parametrize("make", [prepared_pad, graph_with_a_constant, resize_with_tables])
+def test_a_launch_on_another_stream_waits_for_the_uploads(cupy, log, make):
+    ms.set_context(device_target="GPU")
+    x = cupy.asarray(X)
+    with cupy.cuda.Stream() as first:
+        log.clear()
+        launch = make(x)
+    last_upload = max(i for i, event in enumerate(log) if event.kind == "upload")
+    marks = {e.what for e in events(log[last_upload:], "record") if e.stream == first.ptr}
+    with cupy.cuda.Stream() as second:
+        log.clear()
+        launch()
+        before = events(log, "wait", "launch")[0]
+        assert (before.kind, before.stream) == ("wait", second.ptr) and before.what in marks
+        log.clear()
+        launch()
+        assert events(log, "wait", "synchronize") == []
+
+
+def test_pinned_memory_may_be_reused_at_once(cupy, log):
+    import cupyx
+
+    ms.set_context(device_target="GPU")
+    pinned, weight = cupyx.empty_pinned(X.shape, X.dtype), ms.Parameter(cupy.asarray(-X))
+    pinned[...] = X
+    results = [pad(pinned), ms.jit(pad)(pinned), ms.prepare(ms.ops.Neg(), pinned).run()]
+    ms.ops.assign(weight, ms.Tensor.from_numpy(pinned))
+    assert len(events(log, "upload")) >= 4 and events(log, "borrow") == []
+    assert [y.tolist() for y in (*results, weight)] == [PADDED, PADDED, (-X).tolist(), X.tolist()]
+    cupy.asarray(pinned)
+    assert events(log, "borrow")
+
+
+PRODUCTS = [
+    ((3, 40), (40, 5)), ((1, 40), (40, 1)), ((2, 3, 40), (2, 40, 5)), ((2, 3, 40), (40, 5)),
+    ((2, 1, 3, 40), (4, 40, 5)), ((2, 4, 1, 40), (2, 4, 40, 1)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", [ms.float16, ms.bfloat16], ids=str)
+@pytest.mark.parametrize("flips", [(False, False), (True, False), (False, True), (True, True)])
+def test_a_half_product_is_not_widened(any_cupy, dtype, flips):
+    rng = np.random.default_rng(0)
+    for shapes in PRODUCTS:
+        a, b = (rng.integers(-2, 3, shape).astype(dtype.numpy) for shape in shapes)
+        given = [x.swapaxes(-1, -2).copy() if t else x for x, t in zip((a, b), flips, strict=True)]
+        given = list(map(any_cupy.asarray, given))
+        with simulated.observed() as log:
+            y = ms.ops.BatchMatMul(*flips)(*given)
+        assert {event.what for event in events(log, "compute")} <= {"matmul"}
+        assert len(events(log, "allocate")) <= 1
+        assert y.dtype is dtype and y.tolist() == (a.astype(float) @ b.astype(float)).tolist()

@@ -17,6 +17,7 @@ from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.elf import Elf
 from msops.kernels.gpu.inspection import ARCHITECTURES, compile_instantiations, compile_kernel
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
+from msops.kernels.gpu.replay.chores import Chores
 from msops.kernels.gpu.simulator import load
 from tests.ut.gpu.harness import Probe
 
@@ -32,7 +33,7 @@ def descendants(kind):
 
 import_all(gpu.__name__)
 KERNELS = [kind for kind in descendants(CudaKernel) if kind.__module__.startswith("msops.")]
-KERNELS = [kind for kind in KERNELS if kind.get_op_support()]
+KERNELS = [kind for kind in KERNELS if kind.get_op_support() or kind is Chores]
 LISTED = defaultdict(dict)
 for kind in KERNELS:
     for each in kind.instantiations():

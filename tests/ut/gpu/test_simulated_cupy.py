@@ -85,7 +85,7 @@ def test_what_is_lacking_can_be_imported_and_says_so_when_used(cupy):
     for name, use in {
         "cupyx.scipy.ndimage.zoom": lambda: ndimage.zoom(X, 2),
         "cupy.ReductionKernel": lambda: reduction(X),
-        "cupy.cuda.Stream.begin_capture": lambda: cupy.cuda.Stream().begin_capture(),
+        "cupy.cuda.Stream.add_callback": lambda: cupy.cuda.Stream().add_callback(print, 0),
         "cupy.cuda.cub.available": lambda: bool(cupy.cuda.cub.available),
     }.items():
         with pytest.raises(NotImplementedError, match=f"simulated CuPy lacks {name}\\."):
@@ -199,6 +199,7 @@ def test_it_has_cupys_names_and_signatures():
         for name, member in members.items()
         if getattr(member, "__name__", None) == name
         and not name.endswith(("Error", "PinnedMemoryPointer", "ufunc"))  # Only CuPy makes these.
+        and name not in ("Graph", "gemmStridedBatchedEx")  # The second would load cuBLAS.
     }
     for path, (ours, theirs) in list(pairs.items()):
         for name in dir(ours) if inspect.isclass(ours) else ():

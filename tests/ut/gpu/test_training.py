@@ -1,4 +1,4 @@
-"""LeNet's training steps on the CUDA kernels."""
+"""Training steps on the CUDA kernels."""
 
 import functools
 
@@ -7,6 +7,8 @@ import pytest
 
 import msops as ms
 from msops import nn
+from msops.common import context
+from tests.ut.gpu import networks
 
 pytestmark = pytest.mark.filterwarnings("error::msops.common.errors.MsopsWarning")
 
@@ -62,6 +64,58 @@ def test_tensors_stay_on_the_device_through_a_step(mode, cupy, log, optimizer):
     assert {(event.device, event.stream) for event in log} == {(0, stream.ptr)}
     # Two convolutions and two poolings, their gradients, and no gradient for the images.
     assert sum(event.kind == "launch" for event in log) >= 9
-    # The loss and its gradient each read one flag: whether a label is out of range.
-    assert [event.what for event in log if event.kind in ("read", "synchronize")] == [1, 1]
+    # In pynative mode the loss and its gradient each read whether a label is out of range.
+    reads = [event.what for event in log if event.kind in ("read", "synchronize")]
+    assert reads == ([8, 8] if ms.get_context("mode") == ms.PYNATIVE_MODE else [])
     assert all(event.what <= 8 for event in log if event.kind == "upload")
+
+
+def trained(name, backend, upload=np.asarray, optimizer=nn.Adam):
+    """Three steps' losses, and then every Parameter."""
+    with ms.use_backend(backend):
+        step = ms.jit(networks.trainer(name, optimizer), fullgraph=True)
+        losses = [step(*map(upload, batch)) for batch in networks.batches(name)]
+    return [x.asnumpy() for x in (*losses, *step.get_parameters())]
+
+
+def assert_as_on_the_cpu(name, actual):
+    # Adam moves a weight by its whole rate even for a gradient that is only rounding.
+    adam = functools.partial(nn.Adam, eps=1e-4)
+    for ours, cpus in zip(
+        actual(optimizer=adam), trained(name, "cpu", optimizer=adam), strict=True
+    ):
+        np.testing.assert_allclose(ours, cpus, rtol=1e-4, atol=1e-5)
+
+
+def test_a_small_networks_step_is_few_launches():
+    with ms.use_backend("cuda-sim"):
+        steps = ms.explain(networks.trainer("small"), *next(networks.batches("small"))).steps
+    assert len(steps) <= 20
+    assert {step.op.name for step in steps if "CuPy" in step.kernel} == {"MatMul"}
+
+
+@pytest.mark.parametrize("name", networks.NETWORKS)
+def test_a_compiled_step_matches_the_cpu(name, cuda):
+    assert_as_on_the_cpu(name, functools.partial(trained, name, cuda))
+
+
+@pytest.mark.parametrize("name", networks.NETWORKS)
+def test_a_replay_neither_waits_nor_calls_cupy_but_to_multiply(name, cupy, log):
+    assert_as_on_the_cpu(name, functools.partial(trained, name, "cuda", cupy.asarray))
+    step = ms.jit(networks.trainer(name))
+    first, second = (tuple(map(cupy.asarray, batch)) for batch in networks.batches(name, 2))
+    step(*first)
+    log.clear()
+    step(*second)
+    assert {event.what for event in log if event.kind == "compute"} <= {"matmul"}
+    assert not {"read", "synchronize"} & {event.kind for event in log}
+    # The loss, and the two words of Dropout's key.
+    assert [event.what for event in log if event.kind == "allocate"] in ([4], [4, 4, 4])
+
+
+@pytest.mark.parametrize("name", ["small", "mobile"])
+def test_cuda_graphs_give_the_same_bits(name, any_cupy, monkeypatch):
+    plain = trained(name, "cuda", any_cupy.asarray)
+    monkeypatch.setattr(context.settings, "cuda_graphs", True)
+    for ours, expected in zip(trained(name, "cuda", any_cupy.asarray), plain, strict=True):
+        np.testing.assert_array_equal(ours, expected)

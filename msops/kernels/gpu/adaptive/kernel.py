@@ -13,6 +13,7 @@ from msops.kernels.adaptive import Borrowed, ScatterWinners, borrow_pooling, win
 from msops.kernels.gpu.kernel import CudaKernel, Divider, Instantiation
 from msops.kernels.gpu.reduction.team import form_teams
 from msops.kernels.gpu.resize.kernel import CONSTANTS
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_kernel
 
 
@@ -57,6 +58,7 @@ class AdaptiveMaxKernel(CudaKernel):
         index = self.op.attrs["index_dtype"] or int64
         self.pool = self.plan("adaptive_max", x.dtype, index, grid=teams.blocks, block=teams.block)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         if self.pooling:
             self.pooling.launch(inputs, workspace, outputs)

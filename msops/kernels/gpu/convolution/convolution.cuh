@@ -2,16 +2,8 @@
 // Each takes its operator's inputs as `a` and `b`: (x, weight), (dy, weight) or (dy, x).
 #pragma once
 
+#include "../elementwise/epilogue.cuh"
 #include "../sliding/sliding.cuh"
-
-// A file from elementwise/generate.py defines these, to run a chain at the end of the epilogue.
-#ifndef CHAIN_PARAMETERS
-#define CHAIN_PARAMETERS
-#define CHAIN_ARGUMENTS
-struct Chained {
-  template <class I, class Sums> DEVICE Sums apply(I, const Sums& sums) const { return sums; }
-};
-#endif
 
 namespace msops {
 

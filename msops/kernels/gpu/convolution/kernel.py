@@ -19,6 +19,7 @@ from msops.kernels.gpu.convolution.plan import Pass, Tile
 from msops.kernels.gpu.elementwise.generate import Broadcast, epilogue_file, layout_of
 from msops.kernels.gpu.kernel import CudaKernel, Divider, Instantiation, Launch
 from msops.kernels.gpu.sliding.geometry import AxisStruct, Grid, GridStruct, ceil_div, pack_size
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.memory import align
 from msops.kernels.registry import register_kernel
 
@@ -215,6 +216,7 @@ class _Convolution(CudaKernel):
         fixed = self._problem(int32), *grids, self.conv.groups, plan.packs, plan.split_length
         self._plan_main(kernel, plan.tiles.size * plans.THREADS, plans.THREADS, *fixed)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         a, b, *extras = inputs[: self.own_inputs]
         chained = (self.layout, *inputs[self.own_inputs :]) if self.chain else ()

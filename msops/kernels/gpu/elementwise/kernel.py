@@ -6,6 +6,7 @@ from msops.common.spec import Array, Arrays, Specs
 from msops.kernels.generated import GeneratedKernel, register_generated
 from msops.kernels.gpu.elementwise.generate import RUN, Broadcast, kernel_file, layout_of
 from msops.kernels.gpu.kernel import CudaKernel
+from msops.kernels.kernel_mod import replayable
 
 
 class ElementwiseKernel(GeneratedKernel, CudaKernel):
@@ -17,6 +18,7 @@ class ElementwiseKernel(GeneratedKernel, CudaKernel):
         grid = self.grid_for(-(-layout.size // RUN))
         self.run = self.plan("elementwise", grid=grid, file=kernel_file(self.chain, layout))
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.run(*inputs, *outputs, self.layout)
 

@@ -11,6 +11,7 @@ from msops.common.spec import Array, Arrays, OpSpec, Specs
 from msops.infer.border import BORDER, BORDER_GRAD, MOST_AXES, Border, Segment, border_of, fits
 from msops.kernels.gpu.arguments import UNIT_SIZES, Divider, bytes_type, index_type
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation, Launch
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_kernel
 
 _CONSTANTS = {"MOST_AXES": MOST_AXES}
@@ -59,6 +60,7 @@ class _Kernel(CudaKernel):
     def accepts(cls, op: OpSpec, inputs: Specs) -> bool:
         return fits(op)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.run(inputs[0], outputs[0], self.layout)
 

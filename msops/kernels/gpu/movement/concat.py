@@ -11,6 +11,7 @@ from msops.common.dtype import ALL_DTYPES, int32, int64
 from msops.common.spec import Array, Arrays, Specs
 from msops.kernels.gpu.arguments import UNIT_SIZES, Divider, bytes_type, index_type
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation, Launch
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_default_kernel
 from msops.kernels.strides import around_axis
 
@@ -57,6 +58,7 @@ class ConcatKernel(CudaKernel):
             self.steps.append((launch, numbers + numbers[:1] * unused, bands))
             first_column += width
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         for launch, numbers, bands in self.steps:
             launch(*[inputs[number] for number in numbers], outputs[0], bands)

@@ -57,7 +57,7 @@ gather(const Unit* __restrict__ x, const Pick* __restrict__ indices, Unit* __res
     const Index i = extents.inner.peel(plane), j = extents.rows.peel(plane);
     const Index position = extents.outer.divide(plane) * extents.rows.divisor + j;
     const Index row = checked(indices, position, extents.other_rows, error);
-    if (row >= 0) y[at] = x[(plane * extents.other_rows + row) * extents.inner.divisor + i];
+    y[at] = row < 0 ? Unit{} : x[(plane * extents.other_rows + row) * extents.inner.divisor + i];
   }
 }
 
@@ -67,7 +67,7 @@ gather_elements(const Unit* __restrict__ x, const Pick* __restrict__ indices, Un
                 const Placement<Index> placement, FirstError* error) {
   for (Index at = grid_start<Index>(); at < placement.count; at += grid_step<Index>()) {
     const Index place = place_of(indices, at, placement, error);
-    if (place >= 0) y[at] = x[place];
+    y[at] = place < 0 ? Unit{} : x[place];
   }
 }
 

@@ -22,6 +22,7 @@ from msops.infer.elementwise import NUMBERS
 from msops.infer.gather import GatherExtents, fail_index, gather_extents
 from msops.kernels.gpu.arguments import UNIT_SIZES, Divider, bytes_type, index_type
 from msops.kernels.gpu.kernel import CudaKernel, FirstError, Instantiation
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.memory import align
 from msops.kernels.registry import register_kernel
 from msops.kernels.strides import dense_strides
@@ -87,8 +88,7 @@ def _placement(index: DType, indices: Shape, target: Shape, axis: int) -> Placem
 
 
 def _raise_if_bad(op: OpSpec, error: FirstError, indices: Array, size: int) -> None:
-    if (position := error.position()) is not None:
-        fail_index(op, int(indices.reshape(-1)[position]), size)
+    error.check(indices, lambda index: fail_index(op, index, size))
 
 
 def _movers(name: str, instructions: Sequence[str] = ()) -> Iterator[Instantiation]:
@@ -120,6 +120,7 @@ class _ForwardKernel(_IndexedKernel):
             name, bytes_type(unit), inputs[1].dtype, index, grid=self.grid_for(count)
         )
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         x, indices = inputs
         error = FirstError(workspace)
@@ -208,6 +209,7 @@ class GatherGradKernel(_IndexedKernel):
         self.parts = [slice(start, end) for start, end in itertools.pairwise(ends)]
         self.workspace_size = ends[-1]
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         error, indices = FirstError(workspace), inputs[1]
         dy, dx = (array.reshape(-1).view(self.summand.numpy) for array in (inputs[0], outputs[0]))

@@ -1,30 +1,7 @@
 // Strided copies, transposes and fills. They move bytes, so an instantiation serves every dtype.
-#include "msops.cuh"
+#include "strided.cuh"
 
 using namespace msops;
-
-template <class Index>
-struct StridedAxis {
-  Divider<Index> size;
-  Index stride;
-};
-
-// `count` units of an array. Axes are innermost first.
-template <class Index>
-struct StridedLayout {
-  Index count, offset, rank;
-  StridedAxis<Index> axes[MOST_AXES];
-};
-
-template <class Index>
-__device__ __forceinline__ Index place_of(Index flat, const StridedLayout<Index>& layout) {
-  Index place = layout.offset;
-#pragma unroll 1
-  for (int axis = 0; axis < layout.rank; ++axis) {
-    place += layout.axes[axis].size.peel(flat) * layout.axes[axis].stride;
-  }
-  return place;
-}
 
 // One side is contiguous. The layout describes the other: y if it `scatters`, and otherwise x.
 template <class Unit, class Index>

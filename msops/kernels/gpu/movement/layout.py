@@ -12,7 +12,7 @@ from msops.infer.creation import scalar_array
 from msops.infer.indexing import array_key
 from msops.kernels.gpu.arguments import UNIT_SIZES, Divider, bytes_type, index_type
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation, Launch
-from msops.kernels.kernel_mod import ViewKernel
+from msops.kernels.kernel_mod import ViewKernel, replayable
 from msops.kernels.reference import indexing, layout
 from msops.kernels.registry import register_default_kernel
 from msops.kernels.strides import Strided, dense_strides, merge_axes, viewed
@@ -20,7 +20,7 @@ from msops.kernels.strides import Strided, dense_strides, merge_axes, viewed
 _MOST_AXES = 40  # Axes of size 1 are left out, so no tensor has more.
 _TILE_SIDE, _TILE_THREAD_ROWS = 32, 8
 _LEAST_TILED = 8  # A narrower matrix would leave most of a tile's threads idle.
-_CONSTANTS = {
+CONSTANTS = {
     "MOST_AXES": _MOST_AXES,
     "TILE_SIDE": _TILE_SIDE,
     "TILE_THREAD_ROWS": _TILE_THREAD_ROWS,
@@ -97,7 +97,7 @@ def _as_matrices(source: Strided) -> Matrices | None:
 class _LayoutKernel(CudaKernel):
     file = "layout.cu"
     structs = (StridedLayout, Matrices)
-    defines = _CONSTANTS
+    defines = CONSTANTS
 
     @classmethod
     def instantiations(cls) -> Iterator[Instantiation]:
@@ -134,6 +134,7 @@ class _CopyKernel(_LayoutKernel, ViewKernel):
             self.copy = self.plan_strided(units, unit, x)
             self.arguments = (self.layout, False)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.copy(inputs[0], outputs[0], *self.arguments)
 
@@ -160,6 +161,7 @@ class FillKernel(_LayoutKernel):
         self.pattern = element * (16 // len(element))
         self.fill = self.plan_fill(outputs[0])
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.fill(outputs[0], outputs[0].nbytes, self.pattern)
 
@@ -172,6 +174,7 @@ class SliceGradKernel(_LayoutKernel):
         self.fill = self.plan_fill(dx)
         self.scatter = self.plan_strided(*_in_units(elements, dx.dtype.itemsize), dx)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.fill(outputs[0], outputs[0].nbytes, bytes(16))
         self.scatter(inputs[0], outputs[0], self.layout, True)

@@ -14,6 +14,7 @@ from msops.common.spec import Array, Arrays, Specs, TensorSpec
 from msops.infer.pad import pad_value
 from msops.kernels.gpu.arguments import UNIT_SIZES, Divider, bytes_type, index_type
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_kernel
 
 _MOST_AXES = 40  # Each padded axis at least doubles the output, so no tensor has more.
@@ -76,5 +77,6 @@ class PadKernel(CudaKernel):
         self.border = np.tile(pad_value(self.op, y.dtype), unit // y.dtype.itemsize).tobytes()
         self.pad = self.plan("pad", bytes_type(unit), index, grid=self.grid_for(-(-y.nbytes // 16)))
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.pad(inputs[0], outputs[0], self.border, self.layout)

@@ -6,13 +6,17 @@ import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from msops.common.dtype import FLOATS, DType, accumulator, float32, int64
 from msops.common.spec import Array, Arrays, Specs
+from msops.infer.elementwise.chain import chain_of, own_inputs
 from msops.infer.normalization import FORWARD, GRADIENTS, Sets, kind_of, sets_of
+from msops.kernels.gpu.elementwise.generate import Broadcast, epilogue_file, layout_of
 from msops.kernels.gpu.kernel import CudaKernel, Divider, Instantiation, Launch
 from msops.kernels.gpu.reduction.team import MOST_THREADS, count_parts, form_teams
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_default_kernel
 
 _TERMS = 3
@@ -59,17 +63,21 @@ class _Walk(NamedTuple):
     stages: Sequence[tuple[Stage, Launch]]
     sum_bytes: int
 
-    def __call__(self, *pointers: Array, sums: Array, settings: Settings) -> None:
+    def __call__(
+        self, *pointers: Array, sums: Array, settings: Settings, chained: Arrays = ()
+    ) -> None:
+        sums = sums if self.sum_bytes else None
         for stage, launch in self.stages:
-            launch(*pointers, sums if self.sum_bytes else None, self.lines, settings, int(stage))
+            launch(*pointers, sums, self.lines, settings, int(stage), *chained)
 
 
 class _NormalizationKernel(CudaKernel):
     file = "normalization.cu"
     alignment = 1
-    structs = (Lines, Settings)
+    structs = (Lines, Settings, Broadcast)
     defines = _CONSTANTS
     functions: ClassVar[tuple[str, ...]]
+    wrapper: Path | None = None
 
     @classmethod
     def instantiations(cls) -> list[Instantiation]:
@@ -119,7 +127,9 @@ class _NormalizationKernel(CudaKernel):
 
         def launch(teams_per_line: int) -> Launch:
             grid = -(-count * teams_per_line // teams.per_block)
-            return self.plan(function, *self.types, grid=grid, block=teams.block)
+            return self.plan(
+                function, *self.types, grid=grid, block=teams.block, wrapper=self.wrapper
+            )
 
         if parts == 1 or not sums:
             return _Walk(lines, [(Stage.WHOLE, launch(parts))], 0)
@@ -127,10 +137,11 @@ class _NormalizationKernel(CudaKernel):
         stages = [(Stage.LEAVE_SUMS, launch(parts)), (Stage.JOIN_SUMS, last)]
         return _Walk(lines, stages, 8 * _TERMS * count * parts)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         if self.is_empty:
             for output in outputs:
-                output[...] = 0
+                output.fill(0)
         else:
             self.run(inputs, workspace, outputs)
 
@@ -141,14 +152,25 @@ class _NormalizationKernel(CudaKernel):
 @register_default_kernel(*FORWARD, backend="cuda", dtypes=FLOATS)
 class NormalizeKernel(_NormalizationKernel):
     functions = ("normalize",)
+    takes_chain = True
+
+    def resize(self, inputs: Specs, outputs: Specs) -> None:
+        self.own_inputs, y = len(own_inputs(self.op, inputs)), outputs[0]
+        if y.size and (chain := chain_of(self.op)):
+            self.layout = layout_of(y.shape, [y, *inputs[self.own_inputs :]])
+            chain = chain.reading(accumulator(y.dtype))
+            self.wrapper = epilogue_file(chain, self.layout, self._folder / self.file)
+        super().resize(inputs, outputs)
 
     def plan_walks(self, sets: Sets) -> None:
         self.normalize = self.walk("normalize", sets, sums=not self.settings.is_frozen)
         self.workspace_size = self.normalize.sum_bytes
 
     def run(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
-        inputs, outputs = ((*arrays, *[None] * (5 - len(arrays))) for arrays in (inputs, outputs))
-        self.normalize(*inputs, *outputs, sums=workspace, settings=self.settings)
+        own = inputs[: self.own_inputs]
+        chained = (self.layout, *inputs[self.own_inputs :]) if self.wrapper else ()
+        own, outputs = ((*arrays, *[None] * (5 - len(arrays))) for arrays in (own, outputs))
+        self.normalize(*own, *outputs, sums=workspace, settings=self.settings, chained=chained)
 
 
 @register_default_kernel(*GRADIENTS, backend="cuda", dtypes=FLOATS)

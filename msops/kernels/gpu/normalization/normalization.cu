@@ -1,4 +1,5 @@
 // Batch, group, instance, layer and RMS normalization, as infer/normalization.py defines them.
+#include "../elementwise/epilogue.cuh"
 #include "lines.cuh"
 
 using namespace msops;
@@ -44,7 +45,8 @@ __global__ void __launch_bounds__(MOST_THREADS)
     normalize(const T* __restrict__ x, const W* __restrict__ scale, const W* __restrict__ bias,
               const W* stored_mean, const W* stored_variance, T* __restrict__ y,
               Accumulator<T>* means, Accumulator<T>* variances, W* moved_mean, W* moved_variance,
-              double* part_sums, const Lines lines, const Settings settings, int stage) {
+              double* part_sums, const Lines lines, const Settings settings,
+              int stage CHAIN_PARAMETERS) {
   using Number = Accumulator<T>;
   const Share share(lines);
   Number mean, remainder = 0;
@@ -81,11 +83,13 @@ __global__ void __launch_bounds__(MOST_THREADS)
   }
   const Number inverse = Number(1 / sqrt(variance + settings.epsilon));
   const int64 first_channel = share.group * settings.group_size.divisor;
+  const Chained chained{CHAIN_ARGUMENTS};
   share.for_each([&](const Place& place) {
     const int64 channel = first_channel + settings.plane.divide(place.in_run);
     const Number xhat = (widen(x[place.offset]) - mean - remainder) * inverse;
     const Number scaled = xhat * widen(scale[channel]);
-    y[place.offset] = cast<T>(bias ? scaled + widen(bias[channel]) : scaled);
+    const Pack<Number, 1> result{{bias ? scaled + widen(bias[channel]) : scaled}};
+    y[place.offset] = cast<T>(chained.apply(place.offset, result)[0]);
   });
 }
 

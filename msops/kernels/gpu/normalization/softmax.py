@@ -8,6 +8,7 @@ from msops.common.dtype import FLOATS, int64
 from msops.common.spec import Array, Arrays, Specs
 from msops.kernels.gpu.kernel import CudaKernel, Divider, Instantiation
 from msops.kernels.gpu.reduction.team import MOST_THREADS, form_teams
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_default_kernel
 from msops.kernels.strides import around_axis
 
@@ -39,5 +40,6 @@ class SoftmaxKernel(CudaKernel):
         teams = form_teams(self.lines.count, length, along_rows=inner == 1)
         self.softmax = self.plan("softmax", x.dtype, grid=teams.blocks, block=teams.block)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.softmax(inputs[0], outputs[0], self.lines, self.op.name == "LogSoftmax")

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -31,6 +32,7 @@ from msops.kernels.gpu.sliding.geometry import (
     output_grid,
     pack_size,
 )
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_kernel
 
 _FORWARD, _BACKWARD = "forward.cu", "grad.cu"
@@ -216,6 +218,7 @@ class _Forward(_Pooling):
         x, form = inputs[0], self.op.attrs.get("winners")
         self.pool = self.plan_forward(self.window_of(x.shape), x.dtype, form, outputs[-1].dtype)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.pool(inputs[0], outputs[0], outputs[1] if len(outputs) > 1 else None)
 
@@ -241,6 +244,7 @@ class AvgPoolGrad(_Pooling):
     def resize(self, inputs: Specs, outputs: Specs) -> None:
         self.gather = self.plan_backward(self.window_of(outputs[0].shape), outputs[0].dtype)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.gather(None, inputs[0], outputs[0])
 
@@ -283,6 +287,7 @@ class _FromWinners(_Pooling):
             self.decode = self.step(_decoder(inputs[0].dtype), plan, problem)
         self.use = self.plan_use(window, outputs[0].dtype)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         (source, grad), form = inputs, self.op.attrs["winners"]
         offsets = source if form == "offsets" else workspace[FirstError.size :]
@@ -291,8 +296,7 @@ class _FromWinners(_Pooling):
         elif form != "offsets":
             error = FirstError(workspace)
             self.decode(source, offsets, error.flag)
-            if (position := error.position()) is not None:
-                pooling.fail_index(self.op, int(source.reshape(-1)[position]))
+            error.check(source, partial(pooling.fail_index, self.op))
         self.use(offsets, grad, outputs[0])
 
 

@@ -13,6 +13,7 @@ from msops.infer.elementwise import BOOLS, ORDERED
 from msops.infer.reduction import reduced_axes
 from msops.kernels.gpu.kernel import CudaKernel, Divider, Instantiation, Launch
 from msops.kernels.gpu.reduction.team import MOST_THREADS, count_parts, form_teams
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_default_kernel
 from msops.kernels.strides import Strided, split_axes
 
@@ -105,6 +106,7 @@ class _ReductionKernel(CudaKernel):
         launch = self.plan(self.function, self.dtype, grid=(teams.blocks, parts), block=teams.block)
         return (launch, reduction), parts
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         rest = self.last_arguments(outputs[0])
         launch, reduction = self.first

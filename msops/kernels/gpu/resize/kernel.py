@@ -15,6 +15,7 @@ from msops.kernels import taps as tables
 from msops.kernels.adaptive import Borrowed, borrow_pooling
 from msops.kernels.gpu.kernel import CudaKernel, Divider, Instantiation, index_type
 from msops.kernels.gpu.reduction.team import MOST_THREADS, form_teams
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_kernel
 
 CONSTANTS = {"MOST_THREADS": MOST_THREADS}
@@ -85,7 +86,7 @@ class ResampleKernel(CudaKernel):
             self._host.adopt(table.astype(dtype.numpy))
             for table, dtype in ((places, index), (factors, accumulator(x.dtype)))
         ]
-        self._host.synchronize()  # A launch may come on another stream than the copies.
+        self.wait_for_tables = self._host.mark()
         pack, along_rows = 1, channels == 1
         if most > _MOST_TAPS_ALONE:
             teams = form_teams(y.size, most, along_rows=along_rows)
@@ -100,10 +101,12 @@ class ResampleKernel(CudaKernel):
         packs = Divider.of(channels // pack, index)
         self.params = Resampling(y.size // pack, packs, d, h, w, along_rows)
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         if self.pooling:
             self.pooling.launch(inputs, workspace, outputs)
         else:
+            self.wait_for_tables()
             self.resample(inputs[0], outputs[0], *self.tables, self.params)
 
     def reset_resource(self) -> None:

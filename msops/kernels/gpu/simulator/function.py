@@ -16,7 +16,7 @@ from msops.common.errors import CompileError, user_frame
 from msops.common.validator import Validator
 from msops.kernels.gpu.arguments import Signature
 from msops.kernels.gpu.errors import KernelFault, KernelWarning
-from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, Device, Dim3
+from msops.kernels.gpu.launch import DEFAULT_SHARED_BYTES, Device, Dim3, Function
 from msops.kernels.gpu.simulator import schedules, trace, watch
 from msops.kernels.gpu.simulator.job import Job, Options
 from msops.kernels.gpu.simulator.program import Program
@@ -27,7 +27,7 @@ from msops.kernels.gpu.source import PLAIN, Setup, read_source
 DEVICE = Device("simulated H100", arch=90, multiprocessors=132, shared_bytes=227 * 1024)
 
 
-class SimulatedFunction:
+class SimulatedFunction(Function):
     array_type: type = np.ndarray
 
     def __init__(self, path: Path, expression: str, setup: Setup) -> None:

@@ -21,7 +21,7 @@ from msops.common.errors import BackendError
 from msops.kernels.gpu.simulator.allocations import PARTLY_WRITTEN, POISON
 from msops.kernels.gpu.simulator.build import build_runtime
 
-SLOTS = 32
+SLOTS = 64
 SLOT_BYTES = 1 << 32
 MOST_BUFFER_BYTES = SLOT_BYTES // 2 - 4096
 

@@ -8,6 +8,7 @@ from msops.common.dtype import FLOATS
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer.window import WINDOWS, cosine_terms, kaiser_beta, window_span
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
+from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_kernel
 
 
@@ -39,5 +40,6 @@ class WindowKernel(CudaKernel):
         self.shape = WindowShape(span, *cosine_terms(op), kaiser_beta(op), *kinds)
         self.window = self.plan("window", outputs[0].dtype, grid=self.grid_for(self.length))
 
+    @replayable
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         self.window(outputs[0], self.length, self.shape)

@@ -16,6 +16,7 @@ from msops.runtime.graph.passes.dead_code import remove_dead_code
 from msops.runtime.graph.passes.layout import move_channels_last
 from msops.runtime.graph.passes.rewriter import rules
 from msops.runtime.graph.passes.subexpressions import merge_subexpressions
+from msops.runtime.graph.passes.updates import join_updates
 
 PASSES: dict[str, Callable[[Graph, Backend], None]] = {
     "composites": rules(inline_composite),
@@ -34,6 +35,7 @@ PASSES: dict[str, Callable[[Graph, Backend], None]] = {
     "fusion": fusion.fuse_chains,
     "chained epilogues": rules(epilogues.fuse_chain),
     "epilogues of several outputs": epilogues.fuse_chains_after_first_outputs,
+    "updates": join_updates,
 }
 
 _ALWAYS = ("composites", "constants", "subexpressions", "transposes", "matmul flags", "epilogues")
@@ -41,7 +43,7 @@ _IF_FROZEN = ("batch norm", "epilogues")
 # The reference kernels gain nothing from these, and stay an oracle for them.
 _IF_NATIVE = (
     "layout", "transposes", "subexpressions", "late reshapes", "constants", "fusion",
-    "chained epilogues", "epilogues of several outputs",
+    "chained epilogues", "epilogues of several outputs", "updates",
 )  # fmt: skip
 
 _skipped: ContextVar[frozenset[str]] = ContextVar("msops_skipped_passes", default=frozenset())

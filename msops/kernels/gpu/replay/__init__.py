@@ -1,0 +1,1 @@
+"""A graph's replay on a GPU."""
