@@ -183,9 +183,34 @@ def test_the_first_of_equals_wins_across_threads(small_gpu, kernel, stride, data
     pools.check_max_pool(attrs, x, rng, ("offsets",), second_order=False)
 
 
+@pytest.mark.parametrize("dtype", floats(np.float16)[1:3])
+@pytest.mark.parametrize("name", ["channels-3x3", "rows-stride-2", "rows-lopsided"])
+def test_packed_maxima_keep_the_first_zero_and_the_first_nan(name, dtype):
+    rng, attrs = np.random.default_rng(0), {**POOLS[name][2], "winners": None}
+    special = np.array([0.0, -0.0, -0.0, 0.0, -np.inf, -1, 6e-8] * 3 + [np.nan], dtype)
+    x = rng.choice(special, attrs["input_shape"])
+    pools.check_max_pool(attrs, x, rng, ("offsets", "plane_index"), second_order=False)
+    with use_backend("reference"):
+        expected = pools.run("MaxPool", attrs, x)
+    zeros = expected == 0
+    assert (np.signbit(pools.run("MaxPool", attrs, x)) == np.signbit(expected))[zeros].all()
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_codes_too_long_to_pack(cuda, last):
+    attrs = problem((3, 136, 256), (3, 2, 2), 2, batch=1, channels=8 if last else 1, last=last)
+    x = np.random.default_rng(0).standard_normal(attrs["input_shape"]).astype(np.float16)
+    op = OpSpec("MaxPool", {**attrs, "winners": "plane_index", "index_dtype": ms.int32})
+    assert launched(cuda, op, spec_of(x))[0].endswith(", 32>")
+    results = ms.call(op, ms.Tensor(x))
+    with use_backend("reference"):
+        for actual, expected in zip(results, ms.call(op, ms.Tensor(x)), strict=True):
+            np.testing.assert_array_equal(actual.asnumpy(), expected.asnumpy())
+
+
 # For each pass, the functions launched with channels first. Repacking depends on the layout.
-GEMM, SPLIT = ["conv_gemm"], ["conv_gemm", "conv_general"]
-DEPTHWISE = [["conv_depthwise"]] * 2 + [["conv_depthwise_filter", "conv_general"]]
+GEMM, SPLIT = ["conv_gemm"], ["conv_gemm", "conv_add_splits"]
+DEPTHWISE = [["conv_depthwise"]] * 2 + [["conv_depthwise_filter", "conv_add_splits"]]
 CONVOLUTIONS = {
     "pointwise": ([GEMM, GEMM, SPLIT], Case((2, 40, 6, 12), (72, 40, 1, 1), epilogue=FUSED)),
     "split": ([SPLIT] * 3, Case((1, 64, 5, 6), (64, 64, 3, 3), pads=1, epilogue=FUSED)),
@@ -210,18 +235,52 @@ def test_convolution_variant(cuda, name, which, layout, dtype):
     specs = map(spec_of, convolutions.to_layout(inputs, layout))
     names = [kernel.partition("<")[0] for kernel in launched(cuda, case.op(which, layout), *specs)]
     names = [name for name in names if name != "conv_repack"]
-    assert names[0] == (expected or GEMM)[0]
+    product = "conv_pipelined" if np.dtype(dtype).itemsize == 2 else "conv_gemm"
+    assert names[0] == (expected or GEMM)[0].replace("conv_gemm", product)
     if expected and dtype == np.float32:  # The length of a step, and so of a split, goes by dtype.
         assert names == expected
     case.check(which, layout, inputs)
 
 
 @pytest.mark.parametrize("which", PASSES)
-def test_tensor_cores(cuda, which):
+def test_the_tensor_cores_of_sm_75(cuda, small_gpu, monkeypatch, which):
+    monkeypatch.setattr(CudaKernel, "device", cuda.properties()._replace(arch=75))
     case = Case((1, 40, 9, 9), (48, 40, 2, 2), pads=1, epilogue=FUSED)
     inputs = case.inputs(which, np.float16)
     prepared = Prepared(case.op(which, "first"), list(map(spec_of, inputs)), cuda)
-    assert any("HMMA" in each.instructions for each in prepared.kernel.planned)
+    assert any(k.name == "conv_gemm" and "HMMA" in k.instructions for k in prepared.kernel.planned)
+    case.check(which, "first", inputs)
+
+
+@pytest.mark.parametrize("dtype", floats(np.float16)[1:3])
+@pytest.mark.parametrize("which", PASSES)
+@pytest.mark.parametrize("channels, tile", [(136, 128), (40, 64), (12, 16)])
+def test_pipelined_tiles(cuda, small_gpu, which, channels, tile, dtype):
+    case = Case((2, channels, 11, 13), (channels, channels, 2, 3), (2, 1), 1, epilogue=FUSED)
+    inputs = case.inputs(which, dtype)
+    specs = map(spec_of, convolutions.to_layout(inputs, "last"))
+    kernels = launched(cuda, case.op(which, "last"), *specs)
+    assert any(re.match(f"conv_pipelined<.*, 128, {tile}, false>", name) for name in kernels)
+    case.check(which, "last", inputs)
+
+
+@pytest.mark.parametrize("dtype", floats(np.float32, np.float16)[:3])
+@pytest.mark.parametrize("which", PASSES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((3, 80, 7, 8), (72, 80, 1, 1), epilogue=FUSED),
+        pytest.param(Case((2, 38, 3, 4, 6), (14, 19, 1, 1, 1)), marks=slow),
+        pytest.param(Case((5, 35, 40), (45, 35, 1), epilogue=("bias",)), marks=slow),
+    ],
+    ids=["wide", "odd-groups", "odd"],
+)
+def test_a_channels_first_pointwise_layer_is_read_in_place(cuda, small_gpu, case, which, dtype):
+    inputs = case.inputs(which, dtype)
+    kernel = Prepared(case.op(which, "first"), list(map(spec_of, inputs)), cuda).kernel
+    assert kernel.copies[0] is None and (which != "filter_grad" or kernel.repack is None)
+    case.check(which, "first", inputs)
+    inputs[0].flat[-1] = np.inf
     case.check(which, "first", inputs)
 
 

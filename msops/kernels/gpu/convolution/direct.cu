@@ -1,39 +1,22 @@
 // Convolution without matrix products: the general kernel, depthwise filters, and repacking.
-// plan.py chooses among these and the kernel of gemm.cu.
+// plan.py chooses among these and the products of implicit.cuh.
 #include "convolution.cuh"
 
 using namespace msops;
 
 constexpr int kThreads = DIRECT_THREADS;
 
-// One thread to an element of the result. With no `partials` it is the general kernel.
-// Otherwise it ends a split reduction: it adds `splits` arrays, laid out as the result, in order.
+// The general kernel: one thread to an element of the result.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
 conv_general(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict__ bias,
-             const T* __restrict__ residual, T* __restrict__ result,
-             const Accumulator<T>* __restrict__ partials, const Conv<int64> c, const int pass,
-             const int splits CHAIN_PARAMETERS) {
-  using A = Accumulator<T>;
-  constexpr int kBatch = 8;
+             const T* __restrict__ residual, T* __restrict__ result, const Conv<int64> c,
+             const int pass CHAIN_PARAMETERS) {
   const Epilogue<T> epilogue{bias, residual, result, c.relu != 0, {CHAIN_ARGUMENTS}};
   for (int64 index = grid_start(); index < c.result.size; index += grid_step()) {
-    double total = 0;
-    for (int first = 0; first < splits; first += kBatch) {
-      A batch = 0;
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        batch += first + i < splits ? partials[(first + i) * c.result.size + index] : 0;
-      }
-      total += batch;
-    }
-    A sum = A(total);
-    // A NaN in a gradient may be an inf times the zero that stood for padding.
-    if (!partials || (pass != kForward && sum != sum)) {
-      sum = pass == kForward     ? plain_sum<kForward>(a, b, c, index)
-            : pass == kInputGrad ? plain_sum<kInputGrad>(a, b, c, index)
-                                 : plain_sum<kFilterGrad>(a, b, c, index);
-    }
+    const Accumulator<T> sum = pass == kForward     ? plain_sum<kForward>(a, b, c, index)
+                               : pass == kInputGrad ? plain_sum<kInputGrad>(a, b, c, index)
+                                                    : plain_sum<kFilterGrad>(a, b, c, index);
     epilogue.write(index, bias ? c.locate(index).inner : 0, int64(0), filled<1>(sum));
   }
 }

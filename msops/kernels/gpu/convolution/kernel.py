@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from msops.common.dtype import FLOATS, HALVES, DType, accumulator, float64, int32, int64
 from msops.common.spec import Array, Arrays, Specs
@@ -18,6 +18,7 @@ from msops.kernels.gpu.convolution import plan as plans
 from msops.kernels.gpu.convolution.plan import Pass, Tile
 from msops.kernels.gpu.elementwise.generate import Broadcast, epilogue_file, layout_of
 from msops.kernels.gpu.kernel import CudaKernel, Divider, Instantiation, Launch
+from msops.kernels.gpu.reduction.team import form_teams
 from msops.kernels.gpu.sliding.geometry import AxisStruct, Grid, GridStruct, ceil_div, pack_size
 from msops.kernels.kernel_mod import replayable
 from msops.kernels.memory import align
@@ -66,10 +67,22 @@ def _tensors(conv: Convolution) -> tuple[_Tensor, _Tensor, _Tensor]:
     )
 
 
-def _gemm(which: Pass, dtype: DType, tile: Tile) -> Instantiation:
+def _gemm(which: Pass, dtype: DType, tile: Tile, is_planar: bool) -> Instantiation:
+    rows, columns, terms, threads, is_pipelined = tile
+    shape = (_PASS_NAMES[which], dtype, rows, columns)
+    if is_pipelined:
+        promised, arch = ("LDGSTS.128", "LDSM", "HMMA.16816.F32"), plans.LEAST_PIPELINED_ARCH
+        return Instantiation(
+            "conv_pipelined", (*shape, is_planar), "pipelined.cu", True, promised, arch
+        )
     instructions = ("LDG.E.128", "HMMA") if dtype in HALVES else ("LDG.E.128",)
-    template = (_PASS_NAMES[which], dtype, *tile)
+    template = (*shape, terms, threads, is_planar)
     return Instantiation("conv_gemm", template, "gemm.cu", True, instructions)
+
+
+def _add_splits(which: Pass, dtype: DType, run: int) -> Instantiation:
+    template, wide = (_PASS_NAMES[which], dtype, run), ("LDG.E.128",) if run > 1 else ()
+    return Instantiation("conv_add_splits", template, "splits.cu", True, wide)
 
 
 def _depthwise(which: Pass, dtype: DType, lanes: int) -> Instantiation:
@@ -91,7 +104,10 @@ class _Convolution(CudaKernel):
             yield Instantiation("conv_repack", (size,), tuned=True, instructions=("STG.E.128",))
         for dtype in sorted(FLOATS, key=str):
             yield Instantiation("conv_general", (dtype,))
-            yield from (_gemm(cls.which, dtype, tile) for tile in plans.tiles_for(cls.which, dtype))
+            yield from (_add_splits(cls.which, dtype, run) for run in (1, 4))
+            for tile in {t for arch in (75, 90) for t in plans.tiles_for(cls.which, dtype, arch)}:
+                for is_planar in {False, plans.reads_planes(tile, dtype)}:
+                    yield _gemm(cls.which, dtype, tile, is_planar)
             yield _depthwise(cls.which, dtype, 1)
             if dtype is not float64:
                 yield _depthwise(cls.which, dtype, plans.DEPTHWISE_LANES)
@@ -104,7 +120,7 @@ class _Convolution(CudaKernel):
         self.own_inputs, self.chain = len(own_inputs(self.op, inputs)), chain_of(self.op)
         if self.chain:
             self.layout = layout_of(outputs[0].shape, [outputs[0], *inputs[self.own_inputs :]])
-        self.choice = plan = plans.plan_convolution(conv, self.which, self.dtype)
+        self.choice = plan = plans.plan_convolution(conv, self.which, self.dtype, self.device.arch)
         self.workspace_size = 0
         self.copies: list[slice | None] = [None, None]
         self.repack: Launch | None = None
@@ -115,13 +131,26 @@ class _Convolution(CudaKernel):
             self._plan_depthwise(plan)
         elif isinstance(plan, plans.DepthwiseFilter):
             self._plan_depthwise_filter(plan)
+        else:
+            general, size = Instantiation("conv_general", (self.dtype,)), outputs[0].size
+            self._plan_main(general, size, plans.THREADS, self._problem(int64), int(self.which))
         size = outputs[0].size
         self.partials = self._reserve(plan.splits * size * accumulator(self.dtype).itemsize)
-        if plan.splits or isinstance(plan, plans.General):
-            self.finish = self.plan(
-                "conv_general", self.dtype, grid=self.grid_for(size), wrapper=self._chained(None)
-            )
-            self.finish_arguments = self._problem(int64), int(self.which), plan.splits
+        if plan.splits:
+            self._plan_splits(size, plan.splits)
+
+    def _plan_splits(self, size: int, splits: int) -> None:
+        run = plans.split_run(self.conv, self.which)
+        kernel = _add_splits(self.which, self.dtype, run)
+        teams = form_teams(size // run, splits, along_rows=False)
+        self.finish = self._plan(kernel, grid=teams.blocks, block=teams.block)
+        self.finish_arguments = self._problem(int32), splits, int(self.conv.window.channels_last)
+
+    def _plan(self, kernel: Instantiation, **geometry: Any) -> Launch:
+        wrapper = self._chained(kernel.file)
+        return self.plan(
+            kernel.name, *kernel.template, file=kernel.file, wrapper=wrapper, **geometry
+        )
 
     def _chained(self, file: str | Path | None) -> Path | None:
         """A source with the chain, if there is one, in its epilogue."""
@@ -155,16 +184,11 @@ class _Convolution(CudaKernel):
             leading_channels=Divider.of(leading_channels, index),
         )
 
-    def _plan_main(self, kernel: Instantiation, threads: int, block: int, *fixed: object) -> None:
+    def _plan_main(
+        self, kernel: Instantiation, threads: int, block: int, *fixed: object, shared_bytes: int = 0
+    ) -> None:
         grid = self.grid_for(threads, block)
-        self.main = self.plan(
-            kernel.name,
-            *kernel.template,
-            grid=grid,
-            block=block,
-            file=kernel.file,
-            wrapper=self._chained(kernel.file),
-        )
+        self.main = self._plan(kernel, grid=grid, block=block, shared_bytes=shared_bytes)
         self.main_arguments = fixed
 
     def _plan_repack(self, *operands: _Tensor) -> None:
@@ -180,6 +204,8 @@ class _Convolution(CudaKernel):
 
     def _plan_gemm(self, plan: plans.Gemm) -> None:
         x, y, weight = _tensors(self.conv)
+        if plan.is_planar:
+            x, y = x._replace(outer=0), y._replace(outer=0)
         self._plan_repack(*((x, weight), (y, weight), (y, x))[self.which])
         d, h, w = map(params.Phasing.of, self.conv.window.axes)
         gemm = params.Gemm(
@@ -196,8 +222,9 @@ class _Convolution(CudaKernel):
             by_columns=plan.by_columns,
             whole_runs=plan.whole_runs,
         )
-        kernel, block = _gemm(self.which, self.dtype, plan.tile), plan.tile.threads
-        self._plan_main(kernel, plan.tiles.size * block, block, self._problem(int32), gemm)
+        kernel, block = _gemm(self.which, self.dtype, plan.tile, plan.is_planar), plan.tile.threads
+        fixed, shared_bytes = (self._problem(int32), gemm), plan.tile.shared_bytes
+        self._plan_main(kernel, plan.tiles.size * block, block, *fixed, shared_bytes=shared_bytes)
 
     def _plan_depthwise(self, plan: plans.Depthwise) -> None:
         window, strides = self.conv.window, None
@@ -236,6 +263,8 @@ class _Convolution(CudaKernel):
             self.main(*packed, *epilogue, *self.main_arguments, *chained)
         elif isinstance(self.choice, plans.DepthwiseFilter):
             self.main(a, b, partials, *self.main_arguments)
+        else:
+            self.main(a, b, *epilogue, *self.main_arguments, *chained)
         if self.finish:
             self.finish(a, b, *epilogue, partials, *self.finish_arguments, *chained)
 

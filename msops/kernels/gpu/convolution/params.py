@@ -7,14 +7,19 @@ from dataclasses import dataclass
 
 from msops.common.dtype import int32
 from msops.infer.geometry import Axis
-from msops.kernels.gpu.convolution.plan import DEPTHWISE_ROWS, THREADS, Pass
+from msops.kernels.gpu.convolution import plan
 from msops.kernels.gpu.kernel import Divider
+from msops.kernels.gpu.reduction.team import MOST_THREADS
 from msops.kernels.gpu.sliding.geometry import AxisStruct, GridStruct, ceil_div
 
 DEFINES = {
-    "DIRECT_THREADS": THREADS,
-    "DEPTHWISE_ROWS": DEPTHWISE_ROWS,
-    **{f"PASS_{which.name}": which.value for which in Pass},
+    "DIRECT_THREADS": plan.THREADS,
+    "DEPTHWISE_ROWS": plan.DEPTHWISE_ROWS,
+    "MOST_THREADS": MOST_THREADS,
+    "PIPELINE_THREADS": plan.PIPELINE_THREADS,
+    "PIPELINE_TERMS": plan.PIPELINE_TERMS,
+    "PIPELINE_STAGES": plan.PIPELINE_STAGES,
+    **{f"PASS_{which.name}": which.value for which in plan.Pass},
 }
 
 

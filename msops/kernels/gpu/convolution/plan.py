@@ -1,7 +1,7 @@
 """Which CUDA kernel convolves a geometry, and in what pieces. Nothing here compiles or launches.
 
-The plan fixes the order of every sum. It depends on the geometry and never on the device, so
-results repeat to the bit. Every window has three axes.
+The plan fixes the order of every sum. It depends on the geometry, and of the device only on whether
+it has the pipelined tensor cores, so results repeat to the bit. Every window has three axes.
 """
 
 from __future__ import annotations
@@ -11,13 +11,15 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from msops.common.dtype import DType, float32, float64, int32
+from msops.common.dtype import HALVES, DType, float32, float64, int32
 from msops.infer.convolution import Convolution
 from msops.kernels.gpu.sliding.geometry import Grid, array_grid, ceil_div, offset_type, pack_size
 
 THREADS = 256
 DEPTHWISE_LANES = 4
 DEPTHWISE_ROWS = 4
+PIPELINE_THREADS, PIPELINE_TERMS, PIPELINE_STAGES = 128, 64, 3
+LEAST_PIPELINED_ARCH = 80
 
 # Up to this many products a launch costs more than the work, so one kernel serves all.
 TINY = 1 << 17
@@ -34,16 +36,24 @@ class Pass(enum.IntEnum):
 
 
 class Tile(NamedTuple):
-    """What a block of conv_gemm multiplies in one step."""
+    """What a block multiplies in one step."""
 
     rows: int
     columns: int
     terms: int
     threads: int
+    is_pipelined: bool = False
+
+    @property
+    def shared_bytes(self) -> int:
+        """The dynamic shared memory of its block."""
+        return self.is_pipelined * PIPELINE_STAGES * 2 * (self.rows + self.columns) * self.terms
 
 
-def tiles_for(which: Pass, dtype: DType) -> tuple[Tile, ...]:
-    """From the widest to the narrowest. The wide ones were chosen by timing on an H100."""
+def tiles_for(which: Pass, dtype: DType, arch: int) -> tuple[Tile, ...]:
+    """From the widest to the narrowest."""
+    if dtype in HALVES and arch >= LEAST_PIPELINED_ARCH:
+        return tuple(Tile(128, n, PIPELINE_TERMS, PIPELINE_THREADS, True) for n in (128, 64, 16))
     if dtype is float64:
         return (Tile(128, 32, 8, 128),)
     if dtype is float32:
@@ -81,7 +91,10 @@ class DepthwiseFilter:
 
 @dataclass(frozen=True)
 class Gemm:
-    """A matrix product in tiles. With no `splits` it writes the result."""
+    """A matrix product in tiles. With no `splits` it writes the result.
+
+    If it `is_planar` it reads channels-first images where they lie.
+    """
 
     tile: Tile
     tiles: Grid
@@ -93,6 +106,7 @@ class Gemm:
     splits: int
     by_columns: bool
     whole_runs: bool
+    is_planar: bool
 
 
 Plan = General | Depthwise | DepthwiseFilter | Gemm
@@ -116,7 +130,7 @@ def padded_channels(conv: Convolution, dtype: DType) -> tuple[int, int]:
     return ceil_div(ins, pack) * pack, ceil_div(outs, pack) * pack
 
 
-def plan_convolution(conv: Convolution, which: Pass, dtype: DType) -> Plan:
+def plan_convolution(conv: Convolution, which: Pass, dtype: DType, arch: int) -> Plan:
     window = conv.window
     products = result_grid(conv, Pass.FORWARD).size * math.prod(conv.filter_shape[1:])
     is_depthwise = conv.groups == window.channels == conv.out_channels > 1
@@ -124,7 +138,7 @@ def plan_convolution(conv: Convolution, which: Pass, dtype: DType) -> Plan:
     weights = conv.groups * ins * outs * window.cells
     if products <= TINY or offset_type(window, conv.groups * max(ins, outs), weights) is not int32:
         return General()
-    return _depthwise(conv, which, dtype) if is_depthwise else _gemm(conv, which, dtype)
+    return _depthwise(conv, which, dtype) if is_depthwise else _gemm(conv, which, dtype, arch)
 
 
 def _split(terms: int, step: int, wanted: int, most: int) -> tuple[int, int]:
@@ -155,7 +169,7 @@ def _depthwise(conv: Convolution, which: Pass, dtype: DType) -> Plan:
     return DepthwiseFilter(lanes, packs, tiles._replace(outer=splits), pixels, length, splits)
 
 
-def _gemm(conv: Convolution, which: Pass, dtype: DType) -> Gemm:
+def _gemm(conv: Convolution, which: Pass, dtype: DType, arch: int) -> Gemm:
     window, result = conv.window, result_grid(conv, which)
     ins, outs = padded_channels(conv, dtype)
     if which is Pass.INPUT_GRAD:
@@ -179,7 +193,7 @@ def _gemm(conv: Convolution, which: Pass, dtype: DType) -> Gemm:
         run = result.d * result.h * result.w if by_columns else columns
         whole_runs = run % 4 == 0 and not (by_columns and phases.size > 1)
 
-    tile = _choose_tile(tiles_for(which, dtype), columns)
+    tile = _choose_tile(tiles_for(which, dtype, arch), columns)
     tiles = Grid(
         1, phases.size, conv.groups, ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     )
@@ -187,8 +201,21 @@ def _gemm(conv: Convolution, which: Pass, dtype: DType) -> Gemm:
     length, splits = _split(terms, tile.terms, wanted, _MOST_PARTIALS // result.size)
     tiles = tiles._replace(outer=splits)
     splits = splits if splits > 1 or which is Pass.FILTER_GRAD else 0
-    return Gemm(
-        tile, tiles, pixels, taps, phases, b_channels, length, splits, by_columns, whole_runs
+    is_planar = reads_planes(tile, dtype) and _has_packed_planes(conv, dtype)
+    grids = tiles, pixels, taps, phases
+    return Gemm(tile, *grids, b_channels, length, splits, by_columns, whole_runs, is_planar)
+
+
+def reads_planes(tile: Tile, dtype: DType) -> bool:
+    return tile.is_pipelined or dtype is float32
+
+
+def _has_packed_planes(conv: Convolution, dtype: DType) -> bool:
+    window = conv.window
+    return (
+        not window.channels_last
+        and all((a.kernel, a.stride, a.start, a.output) == (1, 1, 0, a.input) for a in window.axes)
+        and math.prod(window.output_size) % pack_size(dtype) == 0
     )
 
 
@@ -201,3 +228,12 @@ def _count_splits(tile: Tile, tiles: int, terms: int) -> int:
     """Splits the terms until the GPU is full, so long as each split keeps a few steps."""
     blocks = _BUSY_BLOCKS if tile.columns >= 64 else 2 * _BUSY_BLOCKS
     return min(blocks // tiles, terms // (4 * tile.terms))
+
+
+def split_run(conv: Convolution, which: Pass) -> int:
+    """How many neighbours of the result one team adds the splits of."""
+    result = result_grid(conv, which)
+    if which is Pass.FILTER_GRAD:
+        return 1 if result.size % 4 else 4
+    alike = result.inner if conv.window.channels_last else result.size // result.outer
+    return 1 if alike % 4 else 4

@@ -32,11 +32,17 @@ struct FmaTiles {
 
   A sums[8][TN] = {};
 
+  // Terms that are eight apart would start in the same bank, so their rows swap in eights.
+  template <bool AlongK> DEVICE static int swapped(int row, int k) {
+    return AlongK ? row ^ (k & 8) : row;
+  }
+
   template <bool AlongK, int Pitch>
-  DEVICE static void put(T (&tile)[BK][Pitch], int row, int k, const Pack<T>& pack) {
+  DEVICE static void put(T (&tile)[BK][Pitch], int row, int k, const uint4& words) {
+    const Pack<T> pack = same_bits<Pack<T>>(words);
     if constexpr (AlongK) {
 #pragma unroll
-      for (int i = 0; i < V; ++i) tile[k + i][row] = pack[i];
+      for (int i = 0; i < V; ++i) tile[k + i][swapped<true>(row, k)] = pack[i];
     } else {
       store(&tile[k][row], pack);
     }
@@ -54,10 +60,12 @@ struct FmaTiles {
       Pack<A, 4> a[2];
       Pack<A, kRun> b[TN / kRun];
 #pragma unroll
-      for (int i = 0; i < 8; i += 4) a[i / 4] = cast_pack<A>(load<4>(&tiles.a[k][row(i)]));
+      for (int i = 0; i < 8; i += 4) {
+        a[i / 4] = cast_pack<A>(load<4>(&tiles.a[k][swapped<AAlongK>(row(i), k)]));
+      }
 #pragma unroll
       for (int j = 0; j < TN; j += kRun) {
-        b[j / kRun] = cast_pack<A>(load<kRun>(&tiles.b[k][column(j)]));
+        b[j / kRun] = cast_pack<A>(load<kRun>(&tiles.b[k][swapped<BAlongK>(column(j), k)]));
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
@@ -126,8 +134,8 @@ struct WmmaTiles {
   }
 
   template <bool AlongK, class Tile>
-  DEVICE static void put(Tile& tile, int row, int k, const Pack<T>& pack) {
-    store(place<AlongK>(tile, row, k), pack);
+  DEVICE static void put(Tile& tile, int row, int k, const uint4& words) {
+    *reinterpret_cast<uint4*>(place<AlongK>(tile, row, k)) = words;
   }
 
   DEVICE static int row(int i) { return (threadIdx.x / 32 / kAcross * FM + i) * 16; }

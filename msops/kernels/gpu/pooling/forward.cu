@@ -1,13 +1,17 @@
 // Max and average pooling. plan.py chooses among these kernels.
 // Max pooling may be given no `y` or no `winners`; average pooling has no `winners`.
-#include "pooling.cuh"
+#include "windows.cuh"
 
 using namespace msops;
 
+// A packed maximum needs no more registers than float32 does.
+template <Reduce R, class T, int CodeBits>
+constexpr int kForwardBlocks = R == Reduce::max && is_half<T> && CodeBits <= 16 ? 3 : kResidentBlocks<T>;
+
 // Reduces a box of taps, KH by KW at a time. A block's loads are unconditional, so that all are in
 // flight at once: a tap past the box reads its last cell again, which cannot change a maximum.
-template <int KH, int KW, class Window, class Lanes, class T, class I>
-DEVICE void reduce_box(Window (&windows)[Lanes::size], const Lanes& lanes, const T* x,
+template <int KH, int KW, class State, class Lanes, class T, class I>
+DEVICE void reduce_box(State& windows, const Lanes& lanes, const T* x,
                        const Pool<I>& p, I corner, Span<I> d, Span<I> h, Span<I> w) {
   const I cells = p.input_cells(), step_w = Lanes::general ? p.w.dilation : 1;
   const I step_h = p.input_cell(0, Lanes::general ? p.h.dilation : 1, 0);
@@ -27,10 +31,8 @@ DEVICE void reduce_box(Window (&windows)[Lanes::size], const Lanes& lanes, const
         }
 #pragma unroll
         for (int i = 0; i < KH * KW; ++i) {
-          if (!Window::idempotent && (th + i / KW > last_h || tw + i % KW > last_w)) continue;
-          const I code = p.code(td, th + i / KW, tw + i % KW);
-#pragma unroll
-          for (int l = 0; l < Lanes::size; ++l) windows[l].add(widen(packs[i][l]), code);
+          if (!State::idempotent && (th + i / KW > last_h || tw + i % KW > last_w)) continue;
+          windows.add(packs[i], p.code(td, th + i / KW, tw + i % KW));
         }
       }
     }
@@ -41,47 +43,29 @@ template <class I> DEVICE I first_code(const Pool<I>& p, Span<I> d, Span<I> h, S
   return min(d.count, min(h.count, w.count)) > 0 ? p.code(d.first, h.first, w.first) : -1;
 }
 
-template <class Window, class Lanes, class T, class I>
-DEVICE void pool_site(const T* x, T* y, void* winners, const Pool<I>& p,
-                      const PoolScalars<Accumulator<T>>& scalars, const Site<I>& at) {
-  constexpr bool kDilated = Lanes::general;
-  const Lanes lanes(p, at);
-  const Span<I> d = p.d.template taps<kDilated>(at.d), h = p.h.template taps<kDilated>(at.h),
-                w = p.w.template taps<kDilated>(at.w);
-  const I corner = p.input_cell(p.d.origin(at.d), p.h.origin(at.h), p.w.origin(at.w));
-  Window windows[Lanes::size];
-#pragma unroll
-  for (Window& window : windows) window.start(first_code(p, d, h, w));
-  if constexpr (Lanes::general) {
-    reduce_box<1, 1>(windows, lanes, x, p, corner, d, h, w);
-  } else if (p.w.kernel <= 2) {
-    reduce_box<2, 2>(windows, lanes, x, p, corner, d, h, w);
-  } else if (p.w.kernel == 3 && p.h.kernel > 1) {
-    reduce_box<3, 3>(windows, lanes, x, p, corner, d, h, w);
-  } else {
-    reduce_box<1, 3>(windows, lanes, x, p, corner, d, h, w);
-  }
-  Window::template finish<kDilated>(windows, lanes, at, p, scalars, y, winners);
-}
-
 // One thread to a window of each of its lanes. With Channels<1, int64> it is the general kernel.
-template <Reduce R, class T, class Lanes, class I = typename Lanes::I>
-__global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
+template <Reduce R, class T, class Lanes, int KH, int KW, int CodeBits,
+          class I = typename Lanes::I>
+__global__ void __launch_bounds__(kPoolThreads, kForwardBlocks<R, T, CodeBits>)
 pool_direct(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners,
             const Pool<I> p, const PoolScalars<Accumulator<T>> scalars, const Grid<I> grid) {
+  constexpr bool kDilated = Lanes::general;
   for (I item = grid_start<I>(); item < grid.size; item += grid_step<I>()) {
     const Site<I> at = grid.locate(item);
-    if (Lanes::general || (R == Reduce::max && winners)) {
-      pool_site<Reduction<R, T, I, true>, Lanes>(x, y, winners, p, scalars, at);
-    } else {
-      pool_site<Reduction<R, T, I, false>, Lanes>(x, y, winners, p, scalars, at);
-    }
+    const Lanes lanes(p, at);
+    const Span<I> d = p.d.template taps<kDilated>(at.d), h = p.h.template taps<kDilated>(at.h),
+                  w = p.w.template taps<kDilated>(at.w);
+    const I corner = p.input_cell(p.d.origin(at.d), p.h.origin(at.h), p.w.origin(at.w));
+    Windows<R, T, I, CodeBits, Lanes::size> windows;
+    windows.start(first_code(p, d, h, w), first_code(p, d, h, w));
+    reduce_box<KH, KW>(windows, lanes, x, p, corner, d, h, w);
+    windows.template finish<kDilated>(lanes, at, p, scalars, y, winners);
   }
 }
 
 // Reduces two rows of the windows that start in one 128-bit pack of each input row. They reach at
 // most one cell to either side of it. Each input row is reduced once, for both.
-template <int S, class Window, class T>
+template <int S, class State, class T>
 DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
                        const PoolScalars<float>& scalars, Site<int> at) {
   constexpr int V = Pack<T>::size, L = V / S, kBatch = 3 + S;
@@ -91,93 +75,71 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
   const bool has_right = reach > S && column + V < p.w.input;
   const Span<int> d = p.d.taps<false>(at.d);
   const int top = p.h.origin(at.h), rows = p.h.stride + p.h.kernel;
-  Window windows[2][L];
+  State windows[2];
 #pragma unroll
-  for (int i = 0; i < 2 * L; ++i) {
-    const int th = max(-p.h.origin(at.h + i / L), 0);
-    windows[i / L][i % L].start(p.code(d.first, th, i % L == 0 && column < p.w.start));
+  for (int j = 0; j < 2; ++j) {
+    const int code = p.code(d.first, max(-p.h.origin(at.h + j), 0), 0);
+    windows[j].start(code + (column < p.w.start), code);
   }
   const int corner = at.outer * p.input_cells() + p.input_cell(p.d.origin(at.d), 0, column);
 #pragma unroll 1
   for (int td = d.first; td < d.first + d.count; ++td) {
 #pragma unroll 1
     for (int first = 0; first < rows; first += kBatch) {
-      Pack<T> packs[kBatch];
+      uint4 packs[kBatch];
       T lefts[kBatch], rights[kBatch];
 #pragma unroll
       for (int r = 0; r < kBatch; ++r) {
         const bool exists = first + r < rows && inside(top + first + r, p.h.input);
         const T* row = x + (corner + p.input_cell(td, top + first + r, 0));
-        packs[r] = has_pack && exists ? load<V>(row) : filled<V>(Window::neutral());
-        lefts[r] = has_left && exists ? row[-1] : Window::neutral();
-        rights[r] = has_right && exists ? row[V] : Window::neutral();
+        packs[r] = same_bits<uint4>(filled<V>(State::neutral()));
+        if (has_pack && exists) packs[r] = *reinterpret_cast<const uint4*>(row);
+        lefts[r] = has_left && exists ? row[-1] : State::neutral();
+        rights[r] = has_right && exists ? row[V] : State::neutral();
       }
 #pragma unroll
       for (int r = 0; r < kBatch; ++r) {
         if (first + r >= rows) break;
-        const auto cell = [&](int i) {
-          return widen(i < 0 ? lefts[r] : i < V ? packs[r][i] : rights[r]);
-        };
-        Window row[L];
+        const Pack<T> pack = same_bits<Pack<T>>(packs[r]);
+        const auto cells = [&](int shift) {
+          Pack<T, L> picked;
 #pragma unroll
-        for (int l = 0; l < L; ++l) row[l].start_with(p.w.start ? cell(l * S - 1) : cell(l * S), 0);
+          for (int l = 0, i = shift; l < L; ++l, i += S) {
+            picked[l] = i < 0 ? lefts[r] : i < V ? pack[i] : rights[r];
+          }
+          return picked;
+        };
+        State row;
+        row.start_with(p.w.start ? cells(-1) : cells(0));
 #pragma unroll
         for (int shift = 0; shift <= S; ++shift) {
-          if (shift == 0 ? !p.w.start : shift >= reach) continue;
-#pragma unroll
-          for (int l = 0; l < L; ++l) row[l].add(cell(l * S + shift), shift + p.w.start);
+          if (shift == 0 ? p.w.start : shift < reach) row.add(cells(shift), shift + p.w.start);
         }
 #pragma unroll
         for (int j = 0; j < 2; ++j) {
           const int th = first + r - j * p.h.stride;
-          if (!inside(th, p.h.kernel)) continue;
-#pragma unroll
-          for (int l = 0; l < L; ++l) {
-            windows[j][l].add(row[l].value(), p.code(td, th, 0) + row[l].code);
-          }
+          if (inside(th, p.h.kernel)) windows[j].add(row, p.code(td, th, 0));
         }
       }
     }
   }
   const Columns<L> lanes(p, at.outer, at.w);
-  Window::template finish<false>(windows[0], lanes, at, p, scalars, y, winners);
+  windows[0].template finish<false>(lanes, at, p, scalars, y, winners);
   if (++at.h == p.h.output) return;
-  Window::template finish<false>(windows[1], lanes, at, p, scalars, y, winners);
+  windows[1].template finish<false>(lanes, at, p, scalars, y, winners);
 }
 
-template <int K, int S> DEVICE bool is_square(const Pool<int>& p) {
-  return p.h.kernel == K && p.w.kernel == K && p.h.stride == S && p.w.stride == S &&
-         p.w.start == (K - 1) / 2;
-}
-
-// The same problem, with what is_square found made constant, so that its loops have no branches.
-template <int K, int S> DEVICE Pool<int> as_square(Pool<int> p) {
-  p.h.kernel = p.w.kernel = K, p.h.stride = p.w.stride = S, p.w.start = (K - 1) / 2;
-  return p;
-}
-
-template <class Window, class T>
-DEVICE void pool_any_packs(const T* x, T* y, void* winners, const Pool<int>& p,
-                           const PoolScalars<float>& s, const Site<int>& at) {
-  if (is_square<2, 2>(p)) pool_packs<2, Window>(x, y, winners, as_square<2, 2>(p), s, at);
-  else if (is_square<3, 2>(p)) pool_packs<2, Window>(x, y, winners, as_square<3, 2>(p), s, at);
-  else if (is_square<3, 1>(p)) pool_packs<1, Window>(x, y, winners, as_square<3, 1>(p), s, at);
-  else if (p.w.stride == 1) pool_packs<1, Window>(x, y, winners, p, s, at);
-  else pool_packs<2, Window>(x, y, winners, p, s, at);
-}
-
-// Channels first, for narrow windows at a stride of 1 or 2 along rows made of whole packs.
-template <Reduce R, class T>
-__global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
-pool_rows(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners,
-          const Pool<int> p, const PoolScalars<Accumulator<T>> scalars, const Grid<int> grid) {
+// Channels first, for narrow windows at the stride S, 1 or 2, along rows made of whole packs.
+// Unless K is 0 the window is K x K, centred and at that stride, and the loops have no branches.
+template <Reduce R, class T, int K, int S, int CodeBits>
+__global__ void __launch_bounds__(kPoolThreads, kForwardBlocks<R, T, CodeBits>)
+pool_rows(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners, Pool<int> p,
+          const PoolScalars<Accumulator<T>> scalars, const Grid<int> grid) {
+  using State = Windows<R, T, int, CodeBits, Pack<T>::size / S>;
+  p.w.stride = S;
+  if (K) p.h.kernel = p.w.kernel = K, p.h.stride = S, p.w.start = (K - 1) / 2;
   for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
-    const Site<int> at = grid.locate(item);
-    if (R == Reduce::max && winners) {
-      pool_any_packs<Reduction<R, T, int, true>>(x, y, winners, p, scalars, at);
-    } else {
-      pool_any_packs<Reduction<R, T, int, false>>(x, y, winners, p, scalars, at);
-    }
+    pool_packs<S, State>(x, y, winners, p, scalars, grid.locate(item));
   }
 }
 
@@ -210,15 +172,14 @@ pool_shared(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winne
       if (at.d >= p.d.input || at.h >= p.h.input) continue;
       if (at.w >= p.w.output || at.inner >= packs) continue;
       const Span<int> w = p.w.taps<false>(at.w);
-      Window windows[L];
-#pragma unroll
-      for (Window& window : windows) window.start(w.first);
+      EachLane<R, T, int, R == Reduce::max, L> windows;
+      windows.start(w.first, w.first);
       reduce_box<1, 3>(windows, Lanes(p, at), x, p, p.input_cell(at.d, at.h, p.w.origin(at.w)),
                        {0, 1}, {0, 1}, w);
       Pack<float, L> row;
       Taps best;
 #pragma unroll
-      for (int l = 0; l < L; ++l) row[l] = windows[l].value(), best[l] = windows[l].code;
+      for (int l = 0; l < L; ++l) row[l] = windows.lanes[l].value(), best[l] = windows.lanes[l].code;
       values[item] = row;
       if (R == Reduce::max && winners) taps[item] = best;
     }

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from msops.common import dtype as types
-from msops.common.dtype import FLOATS, INDICES, REALS, DType, accumulator, int32, int64
+from msops.common.dtype import FLOATS, HALVES, INDICES, REALS, DType, accumulator, int32, int64
 from msops.common.spec import Array, Arrays, Shape, Specs
 from msops.infer import pooling
 from msops.infer.geometry import Window
@@ -74,21 +74,46 @@ class PoolScalars:
     inverse: np.generic
 
 
-def _forward(reduce: str, dtype: DType, variant: str, lanes: int, index: DType) -> Instantiation:
-    """`lanes` is 1 for a kernel that moves no packs."""
+def _forward(
+    reduce: str, dtype: DType, variant: str, lanes: int, index: DType, *loops: int
+) -> Instantiation:
+    """`lanes` is 1 for a kernel that moves no packs. `loops` are a shape and the bits of a code."""
     policy = f"msops::Channels<{lanes}, int>" if lanes > 1 else "msops::Planes"
     kernels: dict[str, tuple[str, tuple[TemplateArgument, ...]]] = {
-        "general": ("pool_direct", ("msops::Channels<1, long long>",)),
-        "channels": ("pool_direct", (policy,)),
-        "planes": ("pool_direct", (policy,)),
-        "rows": ("pool_rows", ()),
+        "general": ("pool_direct", ("msops::Channels<1, long long>", 1, 1, 64)),
+        "channels": ("pool_direct", (policy, *loops)),
+        "planes": ("pool_direct", (policy, *loops)),
+        "rows": ("pool_rows", loops),
         "shared": ("pool_shared", (policy,)),
         "wide": ("pool_wide", (lanes, index)),
     }
     name, rest = kernels[variant]
-    loads = _WIDE_LOAD if lanes == pack_size(dtype) or variant == "rows" else ()
+    promised: tuple[str, ...] = _WIDE_LOAD if lanes == pack_size(dtype) or variant == "rows" else ()
+    if reduce == "max" and dtype in HALVES and loops and loops[-1] <= 16:
+        promised += ("HMNMX2",)
     template = (f"msops::Reduce::{reduce}", dtype, *rest)
-    return Instantiation(name, template, _FORWARD, variant != "general", loads)
+    return Instantiation(name, template, _FORWARD, variant != "general", promised)
+
+
+def _loops(plan: LaunchPlan, dtype: DType, problem: Pool) -> tuple[int, ...]:
+    if plan.variant not in ("channels", "planes", "rows"):
+        return ()
+    steps = problem.code_d, problem.code_h, problem.code_w
+    # A tap just past the window has a code too, which must not carry into its neighbour's.
+    pairs = zip(plan.window.axes, steps, strict=True)
+    last_code = sum(
+        (axis.kernel + 1) * step for axis, step in pairs if axis.kernel * axis.input > 1
+    )
+    bits = 0 if not problem.winner_form else 16 if dtype in HALVES and last_code < 1 << 16 else 32
+    return (*pooling_plan.loop_shape(plan, is_plain=dtype in HALVES and bits == 32), bits)
+
+
+def _all_loops(reduce: str, dtype: DType, variant: str) -> Iterator[tuple[int, ...]]:
+    shapes = pooling_plan.SQUARES if variant == "rows" else pooling_plan.BOXES
+    for bits in (0,) if reduce == "mean" else (0, 16, 32) if dtype in HALVES else (0, 32):
+        is_plain = dtype in HALVES and bits == 32
+        plain = shapes[:2] if variant == "rows" else shapes[:1]
+        yield from ((*shape, bits) for shape in (plain if is_plain else shapes))
 
 
 def _backward(reduce: str, dtype: DType, variant: str) -> Instantiation:
@@ -109,9 +134,11 @@ def _all_forward(reduce: str, dtypes: frozenset[DType]) -> Iterator[Instantiatio
         if dtype in FLOATS:
             yield _forward(reduce, dtype, "wide", 1, int64)
         if dtype in TUNED_DTYPES:
-            for variant in ("channels", "rows", "wide"):
-                yield _forward(reduce, dtype, variant, pack_size(dtype), int32)
-            for variant, lanes in (("planes", 1), ("wide", 1), ("shared", 1), ("shared", LANES)):
+            pack = pack_size(dtype)
+            for variant, lanes in (("channels", pack), ("rows", pack), ("planes", 1)):
+                for loops in _all_loops(reduce, dtype, variant):
+                    yield _forward(reduce, dtype, variant, lanes, int32, *loops)
+            for variant, lanes in (("wide", pack), ("wide", 1), ("shared", 1), ("shared", LANES)):
                 yield _forward(reduce, dtype, variant, lanes, int32)
 
 
@@ -196,10 +223,9 @@ class _Pooling(CudaKernel):
 
     def plan_forward(self, window: Window, dtype: DType, form: str | None, stored: DType) -> _Step:
         plan = pooling_plan.plan_forward(window, dtype)
-        kernel = _forward(
-            self.reduce, dtype, plan.variant, plan.lanes if plan.packed else 1, plan.index
-        )
         problem = self.problem(plan.window, plan.index, form, stored)
+        lanes, loops = plan.lanes if plan.packed else 1, _loops(plan, dtype, problem)
+        kernel = _forward(self.reduce, dtype, plan.variant, lanes, plan.index, *loops)
         return self.step(kernel, plan, problem, self.scalars(window, dtype))
 
     def plan_backward(self, window: Window, dtype: DType) -> _Step:

@@ -208,3 +208,21 @@ def _wide(window: Window, dtype: DType) -> LaunchPlan:
             break
         parts *= 2
     return LaunchPlan("wide", window, index, lanes, (sites, box), parts)
+
+
+# The taps that `pool_direct` loads at once, and the side and stride that `pool_rows` is built for.
+# The first box suits any window, and so does a side of 0.
+BOXES = ((1, 3), (2, 2), (3, 3))
+SQUARES = ((0, 1), (0, 2), (2, 2), (3, 1), (3, 2))
+
+
+def loop_shape(plan: LaunchPlan, *, is_plain: bool) -> tuple[int, int]:
+    """One of `SQUARES` for "rows", and otherwise of `BOXES`. A plain one suits any window."""
+    _, h, w = plan.window.axes
+    if plan.variant == "rows":
+        is_square = (h.kernel, h.stride, w.start) == (w.kernel, w.stride, (w.kernel - 1) // 2)
+        square = w.kernel, w.stride
+        return square if is_square and square in SQUARES and not is_plain else (0, w.stride)
+    if is_plain or w.kernel > 3 or (w.kernel, h.kernel) == (3, 1):
+        return BOXES[0]
+    return (3, 3) if w.kernel == 3 else (2, 2)

@@ -112,10 +112,19 @@ template <int N, class T> DEVICE Pack<T, N> filled(T value) {
   return pack;
 }
 
-template <int N, class T> DEVICE Pack<T, N> load_or_zero(const T* from, int offset, bool exists) {
-  Pack<T, N> pack{};
-  if (exists) pack = load<N>(from + offset);
+// A pack as plain words. Held as elements, half types are unpacked as soon as they are loaded,
+// which waits for memory.
+template <class T> DEVICE uint4 load_or_zero(const T* from, int offset, bool exists) {
+  uint4 pack{0, 0, 0, 0};
+  if (exists) pack = *reinterpret_cast<const uint4*>(from + offset);
   return pack;
+}
+
+template <class To, class From> DEVICE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
 }
 
 }  // namespace msops

@@ -1,0 +1,1 @@
+"""What is measured of the CUDA kernels besides the layers' times."""
