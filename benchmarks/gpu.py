@@ -149,8 +149,9 @@ def msops_calls(gpu: Gpu, layer: Layer, dtype: str, count: int) -> list[Call]:
         gradients = ms.ops.GradOperation(get_all=True, sens_param=True)(keeping)(*tensors)
         return [*outputs, *gradients]
 
-    arrays = [np.moveaxis(a, 1, -1) if layer.layout == "last" else a for a in _arrays(layer)]
-    arrays = [gpu.arrays.asarray(a.astype(getattr(ms, dtype).numpy, order="C")) for a in arrays]
+    arrays = map(gpu.arrays.asarray, _arrays(layer))
+    arrays = [np.moveaxis(a, 1, -1) if layer.layout == "last" else a for a in arrays]
+    arrays = [a.astype(getattr(ms, dtype).numpy, order="C") for a in arrays]
     return [partial(run, *map(ms.Tensor, arrays)) for _ in range(count)]
 
 

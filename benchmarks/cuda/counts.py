@@ -1,4 +1,4 @@
-"""Counts how the CUDA kernels use memory on the benchmark's layers: python -m benchmarks.cuda.counts
+"""Counts how the benchmark's layers use a GPU's memory: python -m benchmarks.cuda.counts
 
 It needs no GPU. Each layer runs in the simulator, forward and backward, on one sample.
 """
@@ -68,25 +68,29 @@ def uses(layer: Layer, dtype: str) -> Iterator[Use]:
             )
 
 
-def line(layer: Layer, dtype: str, found: Sequence[Use]) -> str:
-    cells = (
-        [layer.name], [layer.layout], [dtype], [f"`{found[0].kernel}`"],
-        [f"{use.sectors:.0%}" for use in found], [str(sum(use.conflicts for use in found))],
-        [str(use.registers) for use in found], [f"{use.occupancy:.0%}" for use in found],
-    )  # fmt: skip
-    return f"| {' | '.join(' / '.join(cell) for cell in cells)} |"
+def line(layer: Layer) -> str:
+    """Where a cell has two figures, they are for float32 and float16."""
+    found = [list(uses(layer, dtype)) for dtype in DTYPES]
+    cells = [
+        layer.name,
+        layer.layout,
+        *(", ".join(f"{use.sectors:.0%}" for use in passes) for passes in found),
+        str(sum(use.conflicts for passes in found for use in passes)),
+        " / ".join(str(passes[0].registers) for passes in found),
+        " / ".join(f"{passes[0].occupancy:.0%}" for passes in found),
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.cuda.counts", description=__doc__)
     parser.add_argument("--only", default="", help="a pattern for the layers' names or functions")
     pattern = parser.parse_args(arguments).only
-    print("| Layer | Channels | Type | Forward kernel | Sectors used | Bank conflicts | Registers "
-          "| Occupancy |\n|---|---|---|---|--:|--:|--:|--:|")  # fmt: skip
-    for layer, layout, dtype in itertools.product(load_layers("main"), LAYOUTS, DTYPES):
+    print("| Layer | Channels | Sectors used, float32 | float16 | Bank conflicts | Registers "
+          "| Occupancy |\n|---|---|--:|--:|--:|--:|--:|")  # fmt: skip
+    for layer, layout in itertools.product(load_layers("main"), LAYOUTS):
         if re.search(pattern, f"{layer.name} {layer.fn}"):
-            layer = replace(layer.with_batch(1), layout=layout)
-            print(line(layer, dtype, list(uses(layer, dtype))), flush=True)
+            print(line(replace(layer.with_batch(1), layout=layout)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The GPU benchmark's logic, with the simulator for a device and a clock that counts events."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +11,8 @@ import pytest
 import msops as ms
 from benchmarks import gpu as benchmark
 from benchmarks.cpu.cases import Layer
+from benchmarks.cuda import __main__ as command
+from benchmarks.cuda import networks, training
 
 pytest.importorskip("torch")
 
@@ -94,3 +98,68 @@ def test_without_a_gpu_it_says_why(monkeypatch, capsys):
 def test_bad_options_are_refused(arguments):
     with pytest.raises(SystemExit, match="2"):
         benchmark.main(arguments)
+
+
+TINY_RESNET = training.Workload(widths=(4, 8), batch=4, side=16, classes=3, steps=1)
+
+
+@pytest.fixture
+def one_command(pretend, monkeypatch, tmp_path):
+    """Runs it, with a file of its own for the GPU tests, and returns the page that it writes."""
+    monkeypatch.setattr(command, "load_layers", lambda _: LAYERS)
+    monkeypatch.setattr(command, "SCALE", 1)
+    monkeypatch.setattr(command, "DTYPES", ["float32"])
+    monkeypatch.setattr(command.os, "cpu_count", lambda: 1)
+    monkeypatch.setattr(training, "Workload", lambda: TINY_RESNET)
+    monkeypatch.setattr(command, "TESTS", [str(tests := tmp_path / "test_pretend.py")])
+
+    def run(*bodies, minutes=9):
+        cases = (f"@pytest.mark.gpu\ndef test_{i}(): {body}\n" for i, body in enumerate(bodies))
+        tests.write_text("import pytest, time\n" + "".join(cases))
+        command.main(["--page", str(tmp_path / "page.md"), "--minutes", str(minutes)])
+        return (tmp_path / "page.md").read_text()
+
+    return run
+
+
+def test_one_command_tests_then_times_then_writes_the_table(one_command):
+    page = one_command("assert 1")
+    assert "Tests: 1 passed" in page and "left out" not in page.partition("<!-- times -->")[2]
+    assert "| Convolution, float32, with backward | 1.00 (1.00) |  |" in page
+    assert "| msops, with CUDA graphs |" in page and "## Pooling" in page
+
+
+def test_a_failed_test_leaves_the_page_alone(one_command, tmp_path):
+    with pytest.raises(SystemExit, match="tests failed"):
+        one_command("assert 1", "assert 0")
+    assert not (tmp_path / "page.md").exists()
+
+
+@pytest.mark.slow
+def test_it_says_what_it_had_no_time_for(one_command):
+    page = one_command("assert 1", "time.sleep(100)", minutes=0.4)
+    assert "when their time ran out" in page and "8 of the layers' rows were left out" in page
+
+
+def test_steps_that_differ_from_pytorchs_are_not_timed(pretend, monkeypatch):
+    real = ms.nn.Momentum
+    monkeypatch.setattr(ms.nn, "Momentum", lambda weights, rate, *rest: real(weights, 9.0, *rest))
+    with pytest.raises(SystemExit, match="The losses of msops are"):
+        training.race(pretend, TINY_RESNET)
+
+
+def test_the_network_is_resnet_18():
+    net = networks.resnet(networks.Ours, networks.RESNET_18, 1000)
+    assert sum(weight.size for weight in net.trainable_params()) == 11_689_512
+
+
+def test_the_command_needs_nothing_that_a_bare_gpu_machine_lacks():
+    code = (
+        "import os, sys\n"
+        "os.environ['PYTEST_DISABLE_PLUGIN_AUTOLOAD'] = '1'\n"
+        "sys.modules.update(dict.fromkeys(['platformdirs', 'pycparser', 'ziglang']))\n"
+        "import msops as ms, benchmarks.cuda.__main__ as command, pytest\n"
+        "with ms.use_backend('cuda-sim'): ms.ops.relu(ms.Tensor([1.0]))\n"
+        "sys.exit(pytest.main(['--co', '--assert=plain', '-m', 'gpu', *command.TESTS]))"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=command.ROOT)

@@ -1,12 +1,14 @@
 // Max and average pooling. plan.py chooses among these kernels.
 // Max pooling may be given no `y` or no `winners`; average pooling has no `winners`.
+#include "neighbours.cuh"
 #include "windows.cuh"
 
 using namespace msops;
 
 // A packed maximum needs no more registers than float32 does.
 template <Reduce R, class T, int CodeBits>
-constexpr int kForwardBlocks = R == Reduce::max && is_half<T> && CodeBits <= 16 ? 3 : kResidentBlocks<T>;
+constexpr int kForwardBlocks =
+    R == Reduce::max && is_half<T> && CodeBits <= 16 ? 3 : kResidentBlocks<T>;
 
 // Reduces a box of taps, KH by KW at a time. A block's loads are unconditional, so that all are in
 // flight at once: a tap past the box reads its last cell again, which cannot change a maximum.
@@ -67,12 +69,12 @@ pool_direct(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winne
 // most one cell to either side of it. Each input row is reduced once, for both.
 template <int S, class State, class T>
 DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
-                       const PoolScalars<float>& scalars, Site<int> at) {
+                       const PoolScalars<float>& scalars, Site<int> at, bool is_wanted) {
   constexpr int V = Pack<T>::size, L = V / S, kBatch = 3 + S;
   const int column = at.w * V, reach = p.w.kernel - p.w.start;
   at.h *= 2, at.w *= L;
-  const bool has_left = p.w.start && inside(column - 1, p.w.input), has_pack = column < p.w.input;
-  const bool has_right = reach > S && column + V < p.w.input;
+  const Sides sides(p.w.start && inside(column - 1, p.w.input), reach > S && column + V < p.w.input,
+                    at.w + L >= p.w.output);
   const Span<int> d = p.d.taps<false>(at.d);
   const int top = p.h.origin(at.h), rows = p.h.stride + p.h.kernel;
   State windows[2];
@@ -83,30 +85,29 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
   }
   const int corner = at.outer * p.input_cells() + p.input_cell(p.d.origin(at.d), 0, column);
 #pragma unroll 1
-  for (int td = d.first; td < d.first + d.count; ++td) {
+  for (int td = d.first; __any_sync(~0u, td < d.first + d.count); ++td) {
 #pragma unroll 1
     for (int first = 0; first < rows; first += kBatch) {
       uint4 packs[kBatch];
-      T lefts[kBatch], rights[kBatch];
+      Neighbours<T, V> lines[kBatch];
 #pragma unroll
       for (int r = 0; r < kBatch; ++r) {
-        const bool exists = first + r < rows && inside(top + first + r, p.h.input);
+        const bool exists =
+            td < d.first + d.count && first + r < rows && inside(top + first + r, p.h.input);
         const T* row = x + (corner + p.input_cell(td, top + first + r, 0));
         packs[r] = same_bits<uint4>(filled<V>(State::neutral()));
-        if (has_pack && exists) packs[r] = *reinterpret_cast<const uint4*>(row);
-        lefts[r] = has_left && exists ? row[-1] : State::neutral();
-        rights[r] = has_right && exists ? row[V] : State::neutral();
+        if (column < p.w.input && exists) packs[r] = *reinterpret_cast<const uint4*>(row);
+        lines[r].load_sides(row, sides, exists, State::neutral());
       }
 #pragma unroll
       for (int r = 0; r < kBatch; ++r) {
         if (first + r >= rows) break;
-        const Pack<T> pack = same_bits<Pack<T>>(packs[r]);
+        lines[r].middle = same_bits<Pack<T>>(packs[r]);
+        lines[r].pass_sides(sides, p.w.start, reach > S);
         const auto cells = [&](int shift) {
           Pack<T, L> picked;
 #pragma unroll
-          for (int l = 0, i = shift; l < L; ++l, i += S) {
-            picked[l] = i < 0 ? lefts[r] : i < V ? pack[i] : rights[r];
-          }
+          for (int l = 0; l < L; ++l) picked[l] = lines[r][l * S + shift];
           return picked;
         };
         State row;
@@ -123,6 +124,7 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
       }
     }
   }
+  if (!is_wanted) return;
   const Columns<L> lanes(p, at.outer, at.w);
   windows[0].template finish<false>(lanes, at, p, scalars, y, winners);
   if (++at.h == p.h.output) return;
@@ -132,15 +134,16 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
 // Channels first, for narrow windows at the stride S, 1 or 2, along rows made of whole packs.
 // Unless K is 0 the window is K x K, centred and at that stride, and the loops have no branches.
 template <Reduce R, class T, int K, int S, int CodeBits>
-__global__ void __launch_bounds__(kPoolThreads, kForwardBlocks<R, T, CodeBits>)
+__global__ void __launch_bounds__(kPoolThreads, S == 1 && CodeBits ? kResidentBlocks<T>
+                                                                    : kForwardBlocks<R, T, CodeBits>)
 pool_rows(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners, Pool<int> p,
           const PoolScalars<Accumulator<T>> scalars, const Grid<int> grid) {
   using State = Windows<R, T, int, CodeBits, Pack<T>::size / S>;
   p.w.stride = S;
   if (K) p.h.kernel = p.w.kernel = K, p.h.stride = S, p.w.start = (K - 1) / 2;
-  for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
-    pool_packs<S, State>(x, y, winners, p, scalars, grid.locate(item));
-  }
+  for_each_site_by_warps(grid, [&](const Site<int>& at, bool exists) {
+    pool_packs<S, State>(x, y, winners, p, scalars, at, exists);
+  });
 }
 
 // For windows that overlap heavily. A block reduces each input row under its tile of outputs
@@ -179,7 +182,9 @@ pool_shared(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winne
       Pack<float, L> row;
       Taps best;
 #pragma unroll
-      for (int l = 0; l < L; ++l) row[l] = windows.lanes[l].value(), best[l] = windows.lanes[l].code;
+      for (int l = 0; l < L; ++l) {
+        row[l] = windows.lanes[l].value(), best[l] = windows.lanes[l].code;
+      }
       values[item] = row;
       if (R == Reduce::max && winners) taps[item] = best;
     }
@@ -195,22 +200,18 @@ pool_shared(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winne
       const Span<int> d = p.d.taps<false>(at.d), h = p.h.taps<false>(at.h);
       const int corner = (p.d.origin(at.d) - top_d) * step_d + (p.h.origin(at.h) - top_h) * step_h +
                          in.w * rows.inner.divisor + in.inner;
-      // For now a code is a pair of taps, so that only the winning row's tap needs to be read.
       Window windows[L];
 #pragma unroll
-      for (Window& window : windows) window.start(d.first << 8 | h.first);
-      for (int td = d.first; td < d.first + d.count; ++td) {
-        for (int th = h.first; th < h.first + h.count; ++th) {
-          const Pack<float, L> row = values[corner + td * step_d + th * step_h];
+      for (Window& window : windows) window.start(first_code(p, d, h, p.w.taps<false>(at.w)));
+      // Every lane takes the same tap at once, so that neighbours read neighbours.
+      for (int td = 0; td < p.d.kernel; ++td) {
+        for (int th = 0; th < p.h.kernel; ++th) {
+          if (!inside(td - d.first, d.count) || !inside(th - h.first, h.count)) continue;
+          const int place = corner + td * step_d + th * step_h;
+          const Pack<float, L> row = values[place];
+          const Taps best = R == Reduce::max && winners ? taps[place] : Taps{};
 #pragma unroll
-          for (int l = 0; l < L; ++l) windows[l].add(row[l], td << 8 | th);
-        }
-      }
-      if constexpr (R == Reduce::max) {
-#pragma unroll
-        for (int l = 0; l < L && winners; ++l) {
-          const int td = windows[l].code >> 8, th = windows[l].code & 255;
-          windows[l].code = p.code(td, th, taps[corner + td * step_d + th * step_h][l]);
+          for (int l = 0; l < L; ++l) windows[l].add(row[l], p.code(td, th, 0) + best[l]);
         }
       }
       Window::template finish<false>(windows, Lanes(p, at), at, p, scalars, y, winners);
@@ -231,8 +232,8 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners
   using Result = Reduction<R, T, I, R == Reduce::max>;
   constexpr int kBatch = 4;
   constexpr I kNoCode = ~(I(1) << (8 * sizeof(I) - 1));
-  __shared__ Pack<Accumulator<T>, L> values[kPoolThreads];
-  __shared__ Pack<I, L> codes[R == Reduce::max ? kPoolThreads : 1];
+  __shared__ Accumulator<T> values[L][kPoolThreads];
+  __shared__ I codes[L][R == Reduce::max ? kPoolThreads : 1];
 
   // Neighbouring threads read neighbouring memory: other channels if there are any.
   const bool along_rows = p.inner == 1;
@@ -293,8 +294,8 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners
       if (part >= half && part < 2 * half) {
 #pragma unroll
         for (int l = 0; l < L; ++l) {
-          values[thread][l] = results[l].value();
-          if constexpr (R == Reduce::max) codes[thread][l] = results[l].code;
+          values[l][thread] = results[l].value();
+          if constexpr (R == Reduce::max) codes[l][thread] = results[l].code;
         }
       }
       __syncthreads();
@@ -302,7 +303,7 @@ pool_wide(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners
         const int other = thread + half * apart;
 #pragma unroll
         for (int l = 0; l < L; ++l) {
-          results[l].merge(values[other][l], R == Reduce::max ? codes[other][l] : 0);
+          results[l].merge(values[l][other], R == Reduce::max ? codes[l][other] : 0);
         }
       }
     }

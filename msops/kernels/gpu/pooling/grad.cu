@@ -1,7 +1,7 @@
 // The gradients of pooling. Each is a gather: a thread owns its cells of dx and visits the windows
 // that hold them in a fixed order, so nothing is zeroed, nothing is atomic, and results repeat.
 // Winners always arrive as offsets; average pooling is given none.
-#include "pooling.cuh"
+#include "neighbours.cuh"
 
 using namespace msops;
 
@@ -124,19 +124,12 @@ DEVICE void gather_block(const Byte* offsets, const T* dy, T* dx, const Pool<int
 }
 
 // One thread to a small block of cells in each of its lanes.
-template <Reduce R, class T, class Lanes>
+template <Reduce R, class T, class Lanes, int NH, int NW>
 __global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
 pool_grad_direct(const Byte* __restrict__ offsets, const T* __restrict__ dy, T* __restrict__ dx,
                  const Pool<int> p, const PoolScalars<float> scalars, const Grid<int> grid) {
   for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
-    const Site<int> at = grid.locate(item);
-    if (p.w.kernel <= p.w.stride || p.w.output == 1) {
-      gather_block<1, 1, R, Lanes>(offsets, dy, dx, p, scalars.inverse, at);
-    } else if (p.w.kernel < 2 * p.w.stride + Lanes::grad_columns) {
-      gather_block<2, 2, R, Lanes>(offsets, dy, dx, p, scalars.inverse, at);
-    } else {
-      gather_block<1, 3, R, Lanes>(offsets, dy, dx, p, scalars.inverse, at);
-    }
+    gather_block<NH, NW, R, Lanes>(offsets, dy, dx, p, scalars.inverse, grid.locate(item));
   }
 }
 
@@ -152,66 +145,63 @@ template <int S, int V, class Add> DEVICE void spread(const Axis<int>& w, Add ad
   }
 }
 
-// L neighbouring outputs, and one more to either side. Those that are not there are `absent`.
-template <int L, class U> struct Neighbours {
-  U left, right;
-  Pack<U, L> middle;
-
-  DEVICE void read(const U* from, const Columns<L>& lanes, int cells, int cell, bool has_left,
-                   bool has_right, U absent) {
-    middle = lanes.read(from, cells, cell, absent);
-    left = has_left ? from[lanes.outer * cells + cell - 1] : absent;
-    right = has_right ? from[lanes.outer * cells + cell + L] : absent;
-  }
-  DEVICE U operator[](int i) const { return i == 0 ? left : i <= L ? middle[i - 1] : right; }
-};
-
 // The gradient of one 128-bit pack in each of two rows. In a row of outputs, its holders are the
 // windows that start in it and one more to either side.
 template <int S, Reduce R, class T>
 DEVICE void gather_packs(const Byte* offsets, const T* dy, T* dx, const Pool<int>& p, float inverse,
-                         const Site<int>& at) {
+                         const Site<int>& at, bool is_wanted) {
   constexpr int V = Pack<T>::size, L = V / S, kBatch = 2;
   const int first = at.w * L, cells = p.output_cells();
   const Columns<L> lanes(p, at.outer, first);
-  const bool has_left = p.w.kernel - p.w.start > S && inside(first - 1, p.w.output);
-  const bool has_right = p.w.start && first + L < p.w.output;
+  const bool lefts = p.w.kernel - p.w.start > S, rights = p.w.start;
+  const Sides sides(lefts && inside(first - 1, p.w.output), rights && first + L < p.w.output,
+                    (at.w + 1) * V == p.w.input);
   const Span<int> d = p.d.holders(at.d);
   const Block<2> h(p.h, at.h);
   Pack<float, V> sums[2] = {};
   float shares[2][L + 2] = {};
 #pragma unroll 1
-  for (int od = d.first; od < d.first + d.count; ++od) {
+  for (int od = d.first; __any_sync(~0u, od < d.first + d.count); ++od) {
     const float depth = inverse != 0 ? inverse : share(p, p.d, od, inverse);
+    const int last = od < d.first + d.count ? h.last_holder : -1;
 #pragma unroll 1
-    for (int oh = h.first_holder; oh <= h.last_holder; oh += kBatch) {
-      Neighbours<L, T> grads[kBatch];
-      Neighbours<L, Byte> winners[kBatch];
+    for (int oh = h.first_holder; __any_sync(~0u, oh <= last); oh += kBatch) {
+      Neighbours<T, L> grads[kBatch];
+      Neighbours<Byte, L> winners[kBatch];
 #pragma unroll
       for (int r = 0; r < kBatch; ++r) {
-        const int cell = p.output_cell(od, min(oh + r, h.last_holder), first);
-        grads[r].read(dy, lanes, cells, cell, has_left, has_right, cast<T>(0.0f));
+        // A row that is not wanted reads the plane's first, so that the loads are unconditional.
+        const int cell = first + (oh <= last ? p.output_cell(od, min(oh + r, last), 0) : 0);
+        grads[r].middle = lanes.read(dy, cells, cell, cast<T>(0.0f));
+        grads[r].load_sides(dy + (at.outer * cells + cell), sides, true, cast<T>(0.0f));
         if constexpr (R == Reduce::max) {
-          winners[r].read(offsets, lanes, cells, cell, has_left, has_right, kNoWinner);
+          winners[r].middle = lanes.read(offsets, cells, cell, kNoWinner);
+          winners[r].load_sides(offsets + (at.outer * cells + cell), sides, true, kNoWinner);
         }
+      }
+#pragma unroll
+      for (int r = 0; r < kBatch; ++r) {
+        grads[r].pass_sides(sides, lefts, rights);
+        if constexpr (R == Reduce::max) winners[r].pass_sides(sides, lefts, rights);
       }
 #pragma unroll
       for (int i = 0; i < 2 * kBatch; ++i) {
         const int r = i / 2, j = i % 2, th = p.h.tap_on<false>(h.first + j, oh + r);
-        if (oh + r > h.last_holder || !inside(th, p.h.kernel)) continue;
+        if (oh + r > last || !inside(th, p.h.kernel)) continue;
         if constexpr (R == Reduce::max) {
           const int row = p.code(p.d.tap_on<false>(at.d, od), th, 0);
           spread<S, V>(p.w, [&](int cell, int holder, int tap) {
-            if (winners[r][holder] == row + tap) sums[j][cell] += widen(grads[r][holder]);
+            if (winners[r][holder - 1] == row + tap) sums[j][cell] += widen(grads[r][holder - 1]);
           });
         } else {
           const float weight = depth * share(p, p.h, oh + r, inverse);
 #pragma unroll
-          for (int l = 0; l < L + 2; ++l) shares[j][l] += widen(grads[r][l]) * weight;
+          for (int l = 0; l < L + 2; ++l) shares[j][l] += widen(grads[r][l - 1]) * weight;
         }
       }
     }
   }
+  if (!is_wanted) return;
   if constexpr (R == Reduce::mean) {
     if (inverse == 0) {
 #pragma unroll
@@ -232,15 +222,13 @@ DEVICE void gather_packs(const Byte* offsets, const T* dy, T* dx, const Pool<int
 }
 
 // The gradient of pool_rows, for the same geometries.
-template <Reduce R, class T>
+template <Reduce R, class T, int S>
 __global__ void __launch_bounds__(kPoolThreads, kResidentBlocks<T>)
 pool_grad_rows(const Byte* __restrict__ offsets, const T* __restrict__ dy, T* __restrict__ dx,
                const Pool<int> p, const PoolScalars<float> scalars, const Grid<int> grid) {
-  for (int item = grid_start<int>(); item < grid.size; item += grid_step<int>()) {
-    const Site<int> at = grid.locate(item);
-    if (p.w.stride == 1) gather_packs<1, R>(offsets, dy, dx, p, scalars.inverse, at);
-    else gather_packs<2, R>(offsets, dy, dx, p, scalars.inverse, at);
-  }
+  for_each_site_by_warps(grid, [&](const Site<int>& at, bool exists) {
+    gather_packs<S, R>(offsets, dy, dx, p, scalars.inverse, at, exists);
+  });
 }
 
 // The second derivative of max pooling: each window's winning cell of ddx, or 0.

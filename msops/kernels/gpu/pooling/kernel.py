@@ -116,7 +116,7 @@ def _all_loops(reduce: str, dtype: DType, variant: str) -> Iterator[tuple[int, .
         yield from ((*shape, bits) for shape in (plain if is_plain else shapes))
 
 
-def _backward(reduce: str, dtype: DType, variant: str) -> Instantiation:
+def _backward(reduce: str, dtype: DType, variant: str, *loops: int) -> Instantiation:
     name, *rest = {
         "general": ("pool_grad_general",),
         "channels": ("pool_grad_direct", f"msops::Channels<{pack_size(dtype)}, int>"),
@@ -124,7 +124,7 @@ def _backward(reduce: str, dtype: DType, variant: str) -> Instantiation:
         "rows": ("pool_grad_rows",),
     }[variant]
     stores = _WIDE_STORE if variant in ("channels", "rows") else ()
-    template: list[TemplateArgument] = [f"msops::Reduce::{reduce}", dtype, *rest]
+    template: list[TemplateArgument] = [f"msops::Reduce::{reduce}", dtype, *rest, *loops]
     return Instantiation(name, tuple(template), _BACKWARD, variant != "general", stores)
 
 
@@ -144,9 +144,11 @@ def _all_forward(reduce: str, dtypes: frozenset[DType]) -> Iterator[Instantiatio
 
 def _all_backward(reduce: str) -> Iterator[Instantiation]:
     for dtype in sorted(FLOATS, key=str):
-        tuned = ("channels", "planes", "rows") if dtype in TUNED_DTYPES else ()
-        for variant in ("general", *tuned):
-            yield _backward(reduce, dtype, variant)
+        yield _backward(reduce, dtype, "general")
+        if dtype in TUNED_DTYPES:
+            yield from (_backward(reduce, dtype, "rows", stride) for stride in (1, 2))
+            for box in pooling_plan.HOLDER_BOXES:
+                yield from (_backward(reduce, dtype, v, *box) for v in ("channels", "planes"))
 
 
 class _Pooling(CudaKernel):
@@ -231,7 +233,7 @@ class _Pooling(CudaKernel):
     def plan_backward(self, window: Window, dtype: DType) -> _Step:
         plan = pooling_plan.plan_backward(window, dtype, reads_offsets=self.reduce == "max")
         problem = self.problem(window, plan.index, "offsets", pooling.offset_dtype(self.op))
-        kernel = _backward(self.reduce, dtype, plan.variant)
+        kernel = _backward(self.reduce, dtype, plan.variant, *pooling_plan.backward_loops(plan))
         return self.step(kernel, plan, problem, self.scalars(window, dtype))
 
 

@@ -226,3 +226,17 @@ def loop_shape(plan: LaunchPlan, *, is_plain: bool) -> tuple[int, int]:
     if is_plain or w.kernel > 3 or (w.kernel, h.kernel) == (3, 1):
         return BOXES[0]
     return (3, 3) if w.kernel == 3 else (2, 2)
+
+
+HOLDER_BOXES = ((1, 1), (2, 2), (1, 3))  # The windows that `pool_grad_direct` loads at once.
+
+
+def backward_loops(plan: LaunchPlan) -> tuple[int, ...]:
+    """The stride for "rows", and one of `HOLDER_BOXES` for the other tuned variants."""
+    w = plan.window.axes[2]
+    if plan.variant in ("rows", "general"):
+        return (w.stride,) if plan.variant == "rows" else ()
+    if w.kernel <= w.stride or w.output == 1:
+        return 1, 1
+    columns = 2 if plan.variant == "channels" else 1
+    return (2, 2) if w.kernel < 2 * w.stride + columns else (1, 3)
