@@ -1,4 +1,4 @@
-"""Fast, repeatable pooling and convolution in MindSpore's style."""
+"""Fast, repeatable operators for vision models, in MindSpore's style."""
 
 from msops import aliases as _aliases
 from msops import nn, ops

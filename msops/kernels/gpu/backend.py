@@ -165,10 +165,12 @@ class CudaBackend(KernelBackend):
         return bool(self.cupy.cuda.get_current_stream().is_capturing())
 
     def mark(self) -> Callable[[], None]:
+        if self.is_capturing():  # No event crosses the edge of a capture.
+            return super().mark()
         event, behind = self.cupy.cuda.get_current_stream().record(), [self.stream()] * 2
 
         def wait() -> None:
-            if (stream := self.stream()) not in behind:
+            if (stream := self.stream()) not in behind and not self.is_capturing():
                 self.cupy.cuda.get_current_stream().wait_event(event)
                 behind[1] = stream
 

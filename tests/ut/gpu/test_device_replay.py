@@ -183,6 +183,16 @@ def test_a_caller_may_capture_a_whole_replay(any_cupy):
             y.tolist()
 
 
+def test_a_capture_holds_no_wait_for_an_earlier_upload(cupy):
+    x = cupy.asarray(X)
+    executor = ms.prepare(ops.Neg(), x)
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        y = executor.run()
+        stream.end_capture().launch()
+    assert y.tolist() == (-X).tolist()
+
+
 def plugin(name, tmp_path, launch):
     source = tmp_path / "add.cu"
     source.write_text("__global__ void add(const float* x, float* y, int n) { y[0] = x[0] + n; }")
