@@ -21,18 +21,18 @@ EXPECTED = {
     "the operator has no tensor input": {"Fill"},
     "it has no kernel of its own, and no samples": {*FRONT_ENDS, "Assign", "Depend", "Shape"},
     "no cpu kernel is registered": {*VIEWS, "CumSum", "TensorShape", "Unique"},
-    "no cuda kernel is registered": {
-        "CumSum",
-        *VIEWS, "TensorShape", "Unique", "MatMul", "BatchMatMul",
-        "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits",
-    },
+    "no cuda kernel is registered": {*VIEWS, "CumSum", "TensorShape", "Unique"},
+    # On a GPU these are cuBLAS's, and only those in half types need a kernel to call it.
+    "no sample has a dtype that this kernel is registered for": {"MatMul", "BatchMatMul"},
     "its output's shape depends on values, or it has no tensor input": {
         "BartlettWindow", "BlackmanWindow", "HammingWindow", "KaiserWindow", "Fill", "Unique",
     },
     # Of the methods of their one operator, only "nearest" takes these.
     "not run for Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64, Complex64, "
     "Complex128": RESIZES,
-    "the kernel has no .cu file": {"AdaptiveMaxPool2DGrad", "AdaptiveMaxPool3DGrad"},  # GatherD's.
+    "the kernel has no .cu file": {
+        "AdaptiveMaxPool2DGrad", "AdaptiveMaxPool3DGrad", "MatMul", "BatchMatMul",
+    },
     "its `bind` needs a size, so it would run in pynative mode": {"Squeeze"},
     "no sample has a channels-last form": {
         "ResizeArea",

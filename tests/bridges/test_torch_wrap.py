@@ -291,6 +291,8 @@ def test_every_operator_takes_channels_last_images(sample):
         lambda x: ops.cat([x, x], 1),
         lambda x: ops.softmax(x, 1),
         lambda x: x.sum(2, keepdims=True),
+        lambda x: ops.Conv2DBackpropFilter(3, (4, 5), pad_mode="same")(x, x, (3, 3, 4, 5)),
+        lambda x: ops.MaxPoolGrad()(x, x, x),
     ],
 )
 def test_results_that_were_contiguous_in_the_first_release_still_are(function):

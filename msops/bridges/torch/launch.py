@@ -24,6 +24,8 @@ from msops.common.spec import UNKNOWN, Array, OpSpec, Specs, TensorSpec
 from msops.common.tensor import to_host
 from msops.common.traits import traits_of
 from msops.common.validator import Validator
+from msops.infer.convolution import CONV_FILTER_GRAD, CONV_INPUT_GRAD
+from msops.infer.pooling import AVG_POOL_GRAD, MAX_POOL_GRAD, MAX_POOL_GRAD_GRAD
 from msops.infer.registry import infer, shape_rules, type_rules
 from msops.kernels.backend import get_backend
 
@@ -35,7 +37,8 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 # Version 0.1 gave these contiguous results from any layout, and programs call `view` on them.
 _GIVE_CONTIGUOUS = frozenset({
     "Argmax", "BiasAdd", "Concat", "LogSoftmax", "MaxPoolWithArgmax", "Pad", "ReduceMax",
-    "ReduceMean", "ReduceMin", "ReduceSum", "Softmax",
+    "ReduceMean", "ReduceMin", "ReduceSum", "Softmax", *CONV_INPUT_GRAD, *CONV_FILTER_GRAD,
+    *MAX_POOL_GRAD, *MAX_POOL_GRAD_GRAD, *AVG_POOL_GRAD,
 })  # fmt: skip
 
 library: Any = torch.library.Library("msops", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -259,11 +262,17 @@ def autocast(op: OpSpec, inputs: Tensors) -> Tensors:
     return [x.to(dtype) if x.is_floating_point() and x.itemsize < 8 else x for x in inputs]
 
 
+def _gives_contiguous(op: OpSpec) -> bool:
+    """But not as a part of a transposed layer or function, which version 0.1 lacked."""
+    is_newer = op.label.startswith(("ConvTranspose", "conv_transpose"))
+    return op.name in _GIVE_CONTIGUOUS and not is_newer
+
+
 def call_op(op: OpSpec, inputs: Tensors) -> Tensors:
     """An operator's outputs, by the kernels for the layout that its inputs are in."""
     channels_last = (
         any(map(lies_channels_last, inputs))
-        and not (traits_of(op.name).view or op.name in _GIVE_CONTIGUOUS)
+        and not (traits_of(op.name).view or _gives_contiguous(op))
         and channels_last_form(op, _specs(op, inputs)) is not None
     )
     program = program_for(op, channels_last)

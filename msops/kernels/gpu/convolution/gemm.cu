@@ -18,9 +18,9 @@ template <int V, int Rows, int BK, int THREADS, bool AlongK> struct Loader {
   DEVICE static bool has(int i) { return Rows % kApart == 0 || row(i) < Rows; }
 };
 
-// The threads that must fit on one multiprocessor, which allows each 168 registers or 128.
+// The threads that must fit on one multiprocessor, which allows each 255 registers, 168 or 128.
 template <class T, int Sums>
-constexpr int resident_threads = Sums * sizeof(Accumulator<T>) > 128 ? 384 : 512;
+constexpr int resident_threads = sizeof(T) == 8 ? 256 : Sums * sizeof(Accumulator<T>) > 128 ? 384 : 512;
 
 // `a` and `b` are the operator's own inputs, and `image` and `matrix` the operands A and B.
 // With `partials`, each split of the terms writes its own array there for conv_add_splits.

@@ -105,7 +105,7 @@ class _Convolution(CudaKernel):
         for dtype in sorted(FLOATS, key=str):
             yield Instantiation("conv_general", (dtype,))
             yield from (_add_splits(cls.which, dtype, run) for run in (1, 4))
-            for tile in {t for arch in (75, 90) for t in plans.tiles_for(cls.which, dtype, arch)}:
+            for tile in {t for arch in (75, 90) for t in plans.tiles_for(dtype, arch)}:
                 for is_planar in {False, plans.reads_planes(tile, dtype)}:
                     yield _gemm(cls.which, dtype, tile, is_planar)
             yield _depthwise(cls.which, dtype, 1)

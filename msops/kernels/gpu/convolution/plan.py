@@ -50,7 +50,7 @@ class Tile(NamedTuple):
         return self.is_pipelined * PIPELINE_STAGES * 2 * (self.rows + self.columns) * self.terms
 
 
-def tiles_for(which: Pass, dtype: DType, arch: int) -> tuple[Tile, ...]:
+def tiles_for(dtype: DType, arch: int) -> tuple[Tile, ...]:
     """From the widest to the narrowest."""
     if dtype in HALVES and arch >= LEAST_PIPELINED_ARCH:
         return tuple(Tile(128, n, PIPELINE_TERMS, PIPELINE_THREADS, True) for n in (128, 64, 16))
@@ -58,7 +58,7 @@ def tiles_for(which: Pass, dtype: DType, arch: int) -> tuple[Tile, ...]:
         return (Tile(128, 32, 8, 128),)
     if dtype is float32:
         return Tile(128, 64, 16, 128), Tile(128, 16, 16, 128)
-    return Tile(128, 64, 32 if which is Pass.FILTER_GRAD else 64, 256), Tile(128, 16, 32, 128)
+    return Tile(128, 64, 32, 256), Tile(128, 16, 32, 128)
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ def _gemm(conv: Convolution, which: Pass, dtype: DType, arch: int) -> Gemm:
         run = result.d * result.h * result.w if by_columns else columns
         whole_runs = run % 4 == 0 and not (by_columns and phases.size > 1)
 
-    tile = _choose_tile(tiles_for(which, dtype, arch), columns)
+    tile = _choose_tile(tiles_for(dtype, arch), columns)
     tiles = Grid(
         1, phases.size, conv.groups, ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     )

@@ -8,7 +8,7 @@ constexpr int kBatch = 8;  // So many loads are in flight, and are added before 
 
 // A team owns N neighbouring elements, whose channels are `channel_step` apart.
 template <Pass P, class T, int N>
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void __launch_bounds__(MOST_THREADS, 2)
     conv_add_splits(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict__ bias,
                     const T* __restrict__ residual, T* __restrict__ result,
                     const Accumulator<T>* __restrict__ partials, const Conv<int> c, int splits,

@@ -34,7 +34,7 @@ struct FmaTiles {
 
   // Terms that are eight apart would start in the same bank, so their rows swap in eights.
   template <bool AlongK> DEVICE static int swapped(int row, int k) {
-    return AlongK ? row ^ (k & 8) : row;
+    return AlongK && BK > 8 ? row ^ (k & 8) : row;
   }
 
   template <bool AlongK, int Pitch>

@@ -12,7 +12,7 @@ __device__ __forceinline__ SoftmaxLine<T> row_of(const Team& team, const T* logi
 }
 
 template <class T>
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void __launch_bounds__(MOST_THREADS, 2)
     dense_cross_entropy(const T* __restrict__ logits, const T* __restrict__ labels,
                         T* __restrict__ losses, T* __restrict__ backprop, int64 rows,
                         int64 classes) {
@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
 
 // It writes the gradient of the mean loss, or else each row's loss. A bad label gives NaN.
 template <class T, class Label>
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void __launch_bounds__(MOST_THREADS, 2)
     sparse_cross_entropy(const T* __restrict__ logits, const Label* __restrict__ labels,
                          T* __restrict__ gradient, double* __restrict__ losses, FirstError* error,
                          int64 rows, int64 classes) {
@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
 
 // One block.
 template <class T>
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void __launch_bounds__(MOST_THREADS, 2)
     mean_loss(const double* __restrict__ losses, T* __restrict__ mean, int64 rows) {
   __shared__ double totals[MOST_THREADS];
   const Team team(true);

@@ -1,5 +1,5 @@
 // Optimizer updates, as infer/optimizer.py defines them, for several weights in one launch.
-#include "msops.cuh"
+#include "../sliding/sliding.cuh"
 
 using namespace msops;
 
@@ -44,6 +44,18 @@ __device__ __forceinline__ Factors<A> factors_of(const Update& update, const flo
           A(update.beta2), A(1 - update.beta2),      A(update.epsilon),      update.nesterov};
 }
 
+// As whole words, or the compiler splits a store through one of many pointers.
+template <class T, int N>
+__device__ __forceinline__ void put(T* to, const Pack<T, N>& run) {
+  if constexpr (sizeof run == 16) {
+    __stwb(reinterpret_cast<uint4*>(to), same_bits<uint4>(run));
+  } else if constexpr (sizeof run == 8) {
+    __stwb(reinterpret_cast<uint2*>(to), same_bits<uint2>(run));
+  } else {
+    store(to, run);
+  }
+}
+
 template <Rule R, int N, class T, class A>
 __device__ __forceinline__ void update_run(const Tensors<T>& at, int64 index, const Factors<A>& f) {
   Pack<T, N> weights = load<N>(at.weight + index);
@@ -67,9 +79,9 @@ __device__ __forceinline__ void update_run(const Tensors<T>& at, int64 index, co
     }
     weights[i] = cast<T>(weight - f.rate * direction);
   }
-  store(at.new_weight + index, weights);
-  if constexpr (R != kSgd) store(at.new_first + index, first);
-  if constexpr (R == kAdam) store(at.new_second + index, second);
+  put(at.new_weight + index, weights);
+  if constexpr (R != kSgd) put(at.new_first + index, first);
+  if constexpr (R == kAdam) put(at.new_second + index, second);
 }
 
 #define FOR_ALL(each) each(0) each(1) each(2) each(3) each(4) each(5) each(6) each(7)
