@@ -110,8 +110,16 @@ def test_elementwise_chains_give_the_same_bits(backend, seed):
 )
 def test_networks_agree_within_the_checkers_tolerance(backend, seed):
     inputs = tensors(seed, ms.float32, IMAGE, (8, 8, 3, 3), (8, 1, 3, 3), (8,), (6, 6))
+    with ms.use_backend("reference"):
+        exact = on_and_off(network(seed), [x.astype(ms.float64) for x in inputs])[1]
     with ms.use_backend(backend):
-        require_close(*on_and_off(network(seed), inputs), "The passes change it", "no pass")
+        results = on_and_off(network(seed), inputs)
+    greatest = max(np.abs(y).max() for y in exact)
+    for ours, plain, true in zip(*results, exact, strict=True):
+        if np.abs(true).max() < 1e-15 * greatest:  # It cancels, so both are only rounding.
+            assert np.abs(ours).max() < np.finfo(np.float32).eps * greatest
+        else:
+            require_close([ours], [plain], "The passes change it", "no pass")
 
 
 @pytest.mark.parametrize("dtype", [ms.float16, ms.bfloat16])

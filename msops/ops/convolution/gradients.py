@@ -13,6 +13,7 @@ from msops.ops.convolution.attrs import gradient_attrs
 from msops.ops.pad import Pad
 from msops.ops.primitive import Primitive, prim_attr_register
 from msops.ops.sliding import Bound, Operand, Padding, Sizes, shape_argument
+from msops.runtime.dispatch import call
 
 __all__ = [
     "Conv2DBackpropFilter",
@@ -39,7 +40,8 @@ def with_room_for(op: OpSpec, x: Tensor, extra: Sequence[int]) -> Tensor:
     if not any(count for _, count in windows):
         return x
     last = is_channels_last(op.attrs["data_format"])
-    padded: Tensor = Pad(join_shape((0, 0), (0, 0), windows, last))(x)
+    pad, _ = Pad(join_shape((0, 0), (0, 0), windows, last)).bind(x)
+    padded: Tensor = call(OpSpec(pad.name, pad.attrs, op.label), x)
     return padded
 
 

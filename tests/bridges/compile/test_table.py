@@ -90,6 +90,11 @@ def test_what_it_lacks_runs_in_pytorch_with_a_reason(call, reason):
     assert any(reason in left.reason for left in compare(*call).left)
 
 
+def test_a_range_of_integers_drops_its_fractions_first():
+    assert not compare(torch.arange, -1.5, 7, 2.5, dtype=torch.int64).left
+    compare(torch.linspace, -2.5, 4.3, 50, dtype=torch.int64)
+
+
 def test_every_name_is_an_operator_of_pytorchs():
     for name in (*RULES, *DRAWS):
         namespace, packet, overload = name.split(".")

@@ -63,8 +63,10 @@ def _encoder_layer(x: torch.Tensor, width: int, count: int, *rest: Any) -> Any:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Each may return NotImplemented."""
     aten = torch.ops.aten
+    spaced = aten.linspace, aten.logspace  # Their decompositions round unlike their kernels.
+    core = torch._decomp.core_aten_decompositions().items()
     return {
-        **torch._decomp.core_aten_decompositions(),
+        **{op: rule for op, rule in core if getattr(op, "overloadpacket", None) not in spaced},
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }

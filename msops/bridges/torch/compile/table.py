@@ -13,7 +13,7 @@ from typing import Any
 
 from msops import ops
 from msops.bridges.torch.program import parse
-from msops.common.dtype import accumulator, bool_, float64, int64
+from msops.common.dtype import INTEGERS, accumulator, bool_, float64, int64
 from msops.common.spec import TensorSpec
 from msops.common.tensor import Tensor
 from msops.infer.elementwise.promotion import kind
@@ -193,7 +193,9 @@ def _extreme_along(find: Callable[..., Tensor]) -> Rule:
 
 def _range(out: TensorSpec, start: Any, step: Any) -> Tensor:
     wide = ops.arange(math.prod(out.shape), dtype=int64)
-    if not (isinstance(start, int) and isinstance(step, int)):
+    if out.dtype in INTEGERS:  # PyTorch drops their fractions first.
+        start, step = int(start), int(step)
+    elif not (isinstance(start, int) and isinstance(step, int)):
         wide = wide.to(float64)
     return _as(out, wide * step + start)
 
