@@ -11,6 +11,7 @@ import msops as ms
 from msops.common.errors import BackendError
 from msops.kernels.gpu.backend import gpu_available
 from msops.simulator import cupy as simulated
+from msops.simulator.cupy import machine
 from tests.ut.gpu.harness import run
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -264,3 +265,10 @@ def test_a_half_product_is_not_widened(any_cupy, dtype, flips):
         assert {event.what for event in events(log, "compute")} <= {"matmul"}
         assert len(events(log, "allocate")) <= 1
         assert y.dtype is dtype and y.tolist() == (a.astype(float) @ b.astype(float)).tolist()
+
+
+def test_bfloat16_is_widened_where_cublas_lacks_it(cupy, log, monkeypatch):
+    monkeypatch.setattr(machine, "DEVICE", machine.DEVICE._replace(arch=75))
+    x = cupy.asarray(X.astype(ms.bfloat16.numpy))
+    assert ms.ops.MatMul(transpose_b=True)(x, x).tolist() == (X @ X.T).tolist()
+    assert "astype" in {event.what for event in events(log, "compute")}

@@ -20,7 +20,8 @@ template <int V, int Rows, int BK, int THREADS, bool AlongK> struct Loader {
 
 // The threads that must fit on one multiprocessor, which allows each 255 registers, 168 or 128.
 template <class T, int Sums>
-constexpr int resident_threads = sizeof(T) == 8 ? 256 : Sums * sizeof(Accumulator<T>) > 128 ? 384 : 512;
+constexpr int resident_threads =
+    sizeof(T) == 8 ? 256 : Sums * sizeof(Accumulator<T>) > 128 ? 384 : 512;
 
 // `a` and `b` are the operator's own inputs, and `image` and `matrix` the operands A and B.
 // With `partials`, each split of the terms writes its own array there for conv_add_splits.
@@ -105,8 +106,8 @@ conv_gemm(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict_
     __syncthreads();
 
     const Epilogue<T> epilogue{bias, residual, result, c.relu != 0, {CHAIN_ARGUMENTS}};
-    finish_tile<BM, BN, THREADS>(problem, tile, shared.stage, kStagePad, result_rows, a, b, epilogue,
-                                 partials);
+    finish_tile<BM, BN, THREADS>(problem, tile, shared.stage, kStagePad, result_rows, a, b,
+                                 epilogue, partials);
     __syncthreads();
   }
 }

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from typing import Any
 
 import numpy as np
 
 from msops.common.dtype import HALVES, bfloat16
 from msops.common.spec import Array, Arrays, OpSpec, Specs
+from msops.kernels.backend import get_backend
 from msops.kernels.generated import merged_axes
 from msops.kernels.gpu import driver
 from msops.kernels.kernel_mod import KernelMod
@@ -29,6 +31,11 @@ class HalfProductKernel(KernelMod):
 
     def resize(self, inputs: Specs, outputs: Specs) -> None:
         (y,) = outputs
+        backend: Any = get_backend(self.backend)
+        # The simulator has no cuBLAS, and cuBLAS has no bfloat16 before sm_80.
+        self.widens = not backend.on_device or (
+            y.dtype is bfloat16 and backend.properties().arch < 80
+        )
         self.flips = self.op.attrs["transpose_a"], self.op.attrs["transpose_b"]
         self.batches, strides = merged_axes(y.shape[:-2], [x.shape[:-2] for x in (*inputs, y)])
         sizes = [math.prod(x.shape[-2:]) for x in (*inputs, y)]
@@ -37,7 +44,7 @@ class HalfProductKernel(KernelMod):
     def launch(self, inputs: Arrays, workspace: Array, outputs: Arrays) -> None:
         (y,) = outputs
         a, b = (x.swapaxes(-1, -2) if t else x for x, t in zip(inputs, self.flips, strict=True))
-        if isinstance(y, np.ndarray):  # The simulator has no cuBLAS.
+        if self.widens:
             with np.errstate(all="ignore"):
                 y[...] = np.matmul(a.astype(np.float32), b.astype(np.float32))
         elif y.ndim == 2 and y.size > 1:

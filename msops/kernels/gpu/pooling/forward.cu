@@ -131,11 +131,14 @@ DEVICE void pool_packs(const T* x, T* y, void* winners, const Pool<int>& p,
   windows[1].template finish<false>(lanes, at, p, scalars, y, winners);
 }
 
+template <Reduce R, class T, int S, int CodeBits>
+constexpr int kRowsBlocks =
+    S == 1 && CodeBits ? kResidentBlocks<T> : kForwardBlocks<R, T, CodeBits>;
+
 // Channels first, for narrow windows at the stride S, 1 or 2, along rows made of whole packs.
 // Unless K is 0 the window is K x K, centred and at that stride, and the loops have no branches.
 template <Reduce R, class T, int K, int S, int CodeBits>
-__global__ void __launch_bounds__(kPoolThreads, S == 1 && CodeBits ? kResidentBlocks<T>
-                                                                    : kForwardBlocks<R, T, CodeBits>)
+__global__ void __launch_bounds__(kPoolThreads, kRowsBlocks<R, T, S, CodeBits>)
 pool_rows(const T* __restrict__ x, T* __restrict__ y, void* __restrict__ winners, Pool<int> p,
           const PoolScalars<Accumulator<T>> scalars, const Grid<int> grid) {
   using State = Windows<R, T, int, CodeBits, Pack<T>::size / S>;

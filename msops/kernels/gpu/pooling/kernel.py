@@ -99,11 +99,7 @@ def _loops(plan: LaunchPlan, dtype: DType, problem: Pool) -> tuple[int, ...]:
     if plan.variant not in ("channels", "planes", "rows"):
         return ()
     steps = problem.code_d, problem.code_h, problem.code_w
-    # A tap just past the window has a code too, which must not carry into its neighbour's.
-    pairs = zip(plan.window.axes, steps, strict=True)
-    last_code = sum(
-        (axis.kernel + 1) * step for axis, step in pairs if axis.kernel * axis.input > 1
-    )
+    last_code = sum((a.kernel - 1) * step for a, step in zip(plan.window.axes, steps, strict=True))
     bits = 0 if not problem.winner_form else 16 if dtype in HALVES and last_code < 1 << 16 else 32
     return (*pooling_plan.loop_shape(plan, is_plain=dtype in HALVES and bits == 32), bits)
 
