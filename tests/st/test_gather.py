@@ -94,11 +94,11 @@ def test_an_index_out_of_range(index, backend, mode):
     indices = np.array([0, index])
     phrase = rf"For 'Gather', the 'input_indices' should be in the range \[-3, 3\).* {index}\."
     with pytest.raises(RuntimeError, match=phrase):
-        run(lambda x, i: ops.gather(x, i, 1), X, indices)
+        run(lambda x, i: ops.gather(x, i, 1), X, indices).asnumpy()
     with pytest.raises(RuntimeError, match=phrase):
-        run(lambda dy, i: ops.GatherGrad()(dy, i, 0, (3,)), floats(2), indices)
+        run(lambda dy, i: ops.GatherGrad()(dy, i, 0, (3,)), floats(2), indices).asnumpy()
     with pytest.raises(RuntimeError, match="For 'GatherD', the 'index' should be in the range"):
-        run(lambda x, i: ops.gather_d(x, 0, i), floats(3), indices)
+        run(lambda x, i: ops.gather_d(x, 0, i), floats(3), indices).asnumpy()
 
 
 def test_empty_inputs(backend, mode):
@@ -106,7 +106,7 @@ def test_empty_inputs(backend, mode):
     assert run(lambda x, i: ops.gather(x, i, 1), X, nothing).shape == (2, 0, 2)
     assert_equal(run(lambda dy, i: ops.GatherGrad()(dy, i, 0, (2,)), floats(0), nothing), [0, 0])
     with pytest.raises(RuntimeError, match="in the range"):
-        run(lambda x, i: ops.gather(x, i, 0), floats(0), np.array([0]))
+        run(lambda x, i: ops.gather(x, i, 0), floats(0), np.array([0])).asnumpy()
 
 
 def test_repeats_of_a_half_type_add_up_in_float32(backend):

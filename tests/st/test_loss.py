@@ -50,7 +50,7 @@ def test_large_and_masked_logits(backend, mode):
 def test_a_label_out_of_range(label, backend, mode):
     labels = np.array([0, label, 1], np.int32)
     with pytest.raises(RuntimeError, match=rf"'labels' must be in the range \[0, 4\).* {label}"):
-        run(Sparse(), LOGITS, labels)
+        run(Sparse(), LOGITS, labels).asnumpy()
     for is_grad in (False, True):
         with pytest.raises(RuntimeError, match="in the range"):
             ms.vmap(Sparse(is_grad))(ms.Tensor(LOGITS[None]), ms.Tensor(labels[None])).asnumpy()
