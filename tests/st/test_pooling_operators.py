@@ -229,7 +229,7 @@ def test_an_index_outside_its_window_is_an_error():
     with pytest.raises(ValueError, match="'argmax'"):
         Net(ops.MaxPoolGradWithArgmaxV2(2))(
             *map(ms.Tensor, (IMAGE, counting(indices.shape), indices))
-        )
+        ).asnumpy()
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64, np.int8, np.int64])

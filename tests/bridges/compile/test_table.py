@@ -81,6 +81,7 @@ def test_msops_takes_it_and_agrees(call):
     [
         ((torch.cumsum, MATRIX, 0), "aten.cumsum.default: msops has no such operator"),
         ((torch.mul, MATRIX, 1j), "complex"),
+        ((F.interpolate, (IMAGE.abs() * 60).byte(), 3, None, "bilinear"), "upsample_bilinear2d"),
         ((aten.index, IMAGE, [INTEGERS % 2] * 2), "only a NumPy kernel"),
         ((torch.nonzero, INTEGERS), "does not run on shapes alone"),
         ((aten.t_, MATRIX), "changes the shape of a tensor in place"),
@@ -119,7 +120,7 @@ def opinfo_calls(dtype):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("dtype", [torch.float64, torch.int64, torch.bool], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64, torch.uint8, torch.bool], ids=str)
 def test_pytorchs_own_samples(dtype):
     taken, wrong = set(), []
     for name, function, args, kwargs in opinfo_calls(dtype):

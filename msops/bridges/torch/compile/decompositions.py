@@ -63,10 +63,10 @@ def _encoder_layer(x: torch.Tensor, width: int, count: int, *rest: Any) -> Any:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Each may return NotImplemented."""
     aten = torch.ops.aten
-    spaced = aten.linspace, aten.logspace  # Their decompositions round unlike their kernels.
+    inexact = ("linspace", "logspace", "upsample")  # These round unlike PyTorch's kernels.
     core = torch._decomp.core_aten_decompositions().items()
     return {
-        **{op: rule for op, rule in core if getattr(op, "overloadpacket", None) not in spaced},
+        **{op: rule for op, rule in core if not any(word in str(op) for word in inexact)},
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }

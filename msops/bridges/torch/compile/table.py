@@ -121,6 +121,8 @@ def _convolution(x: Tensor, weight: Tensor, bias: Any, *settings: Any) -> Any:
 
 def _resize(mode: str, *, antialias: bool = False) -> Rule:
     def rule(out: TensorSpec, x: Tensor, size: Any, *rest: Any) -> Any:
+        if x.dtype in INTEGERS and not mode.startswith("nearest"):
+            raise NotImplementedError("PyTorch blends integers in fixed point")
         *corners, scales = rest
         given = (None if sizes is None else tuple(sizes) for sizes in (size, scales))
         return F.interpolate(x, *given, mode, *corners, antialias=antialias)
