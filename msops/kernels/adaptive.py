@@ -44,13 +44,19 @@ def window_sizes(extents: Extents) -> list[tuple[int, int]]:
 
 
 def borrow_pooling(owner: KernelMod, inputs: Specs, outputs: Specs) -> Borrowed | None:
-    """Ordinary pooling, if the operator's windows are all alike and there are several."""
+    """Ordinary pooling, if the operator's windows are all alike and there are several. The mean of
+    whole planes is a reduction."""
     op = owner.op
     is_max, is_gradient = op.name == ADAPTIVE_MAX, op.name == RESAMPLE_GRAD
     if not is_max and op.attrs["method"] != "window_mean":
         return None
     extents = extents_of(op, (outputs if is_gradient else inputs)[0].shape)
     sizes = list(zip(extents.inputs, extents.outputs, strict=True))
+    is_whole = math.prod(extents.outputs) == 1 and not extents.after
+    if is_whole and not (is_max or is_gradient) and inputs[0].size:
+        mean = OpSpec("ReduceMean", {"axis": (1,), "keep_dims": False}, op.label)
+        rows = _shaped(inputs, (extents.planes, math.prod(extents.inputs)))
+        return Borrowed(owner, mean, rows, _shaped(outputs, (extents.planes,)))
     is_trivial = math.prod(extents.outputs) <= 1 or extents.outputs == extents.inputs
     if is_trivial or not extents.planes * extents.channels or any(n % m for n, m in sizes):
         return None
