@@ -183,7 +183,8 @@ class CudaKernel(KernelMod):
         function = self._host.load(path, expression, Setup(macro_text(defines), self.structs))
         launch = Launch(function, self.device, grid, block, shared_bytes)
         wanted = listed.get((path, expression), wanted)
-        self.planned.append(replace(wanted, defines=defines, threads=math.prod(launch.block)))
+        threads = math.prod(launch.block)
+        self.planned.append(replace(wanted, file=path, defines=defines, threads=threads))
         names = " + ".join(dict.fromkeys(planned.expression for planned in self.planned))
         if self.variant == self._default_variant:
             self.variant = names
