@@ -62,7 +62,7 @@ static MSOPS_INLINE void fill_bytes(char* to, const char* pattern, int64_t bytes
 // A constant border. Where rows are short, one sweep over them all costs less than two pieces for
 // each, and leaves them in the cache for the copies.
 MSOPS_KERNEL(pad, const Params& p, const Buffers& buffers) {
-  constexpr int64_t kShortRowBytes = 256;
+  constexpr int64_t kBlockBytes = sizeof p.value;
   const int64_t cell_bytes = p.inner * p.item_size, last = p.rows.rank - 1;
   parallel_rows(
       p, p.row.output, [&](auto& position, int64_t first, int64_t count, Range cells, int) {
@@ -81,7 +81,7 @@ MSOPS_KERNEL(pad, const Params& p, const Buffers& buffers) {
         __builtin_memcpy(pattern, p.value, sizeof pattern);
         // The rows follow one another, since only a tile of one row is cut.
         char* const start = buffers.output<char>(0) + first * step + cells.begin * cell_bytes;
-        const bool is_swept = width <= kShortRowBytes || !has_input;
+        const bool is_swept = copied < kBlockBytes || !has_input;
         if (is_swept) fill_bytes(start, pattern, count * width);
         if (!has_input) return;
 
@@ -92,7 +92,10 @@ MSOPS_KERNEL(pad, const Params& p, const Buffers& buffers) {
         for (int64_t i = 0; i < rows.size(); ++i) {
           const int64_t place =
               (rows.begin - top + i) * step + (body.begin - cells.begin) * cell_bytes;
-          if (!is_swept) fill_bytes(start + written, pattern, place - written);
+          // A narrow gap takes one whole block, whose end the row then covers.
+          if (!is_swept && place > written) {
+            fill_bytes(start + written, pattern, max(place - written, kBlockBytes));
+          }
           copy_bytes(start + place, from + i * input_step, copied);
           written = place + copied;
         }
