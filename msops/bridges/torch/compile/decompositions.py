@@ -64,9 +64,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """Each may return NotImplemented."""
     aten = torch.ops.aten
     inexact = ("linspace", "logspace", "upsample")  # These round unlike PyTorch's kernels.
-    core = torch._decomp.core_aten_decompositions().items()
+    core: Any = torch._decomp.core_aten_decompositions()
     return {
-        **{op: rule for op, rule in core if not any(word in str(op) for word in inexact)},
+        **{op: rule for op, rule in core.items() if not any(word in str(op) for word in inexact)},
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }
