@@ -79,8 +79,8 @@ class Backend:
     def replay_of(self, launches: Sequence[Launch], changing: Collection[int] | None) -> Replay:
         """The function that makes these launches on a frame.
 
-        For a plan that keeps its arena, `changing` has the slots that get other memory at each
-        replay. Such a replay may leave an index check for the next read of a value.
+        For a plan that keeps an arena on a device, `changing` has the slots that get other memory
+        at each replay. Such a replay may leave an index check for the next read of a value.
         """
         return one_by_one(launches)
 

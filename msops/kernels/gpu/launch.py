@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -102,3 +103,9 @@ class Launch:
         return LaunchError(
             f"For the kernel '{kernel}', the '{name}' must be {rule}, but got {given}."
         )
+
+
+def share_blocks(sizes: Sequence[int], per_block: int) -> tuple[tuple[int, ...], int]:
+    """For one launch over several arrays: the first block of each, and the blocks in all."""
+    *starts, blocks = itertools.accumulate((-(-size // per_block) for size in sizes), initial=0)
+    return tuple(starts), blocks

@@ -40,14 +40,21 @@ class Plan:
         self.slots, self._before, self._after = layout.slots, layout.before, layout.after
         self._offsets, self.arena_size = plan_offsets(layout.lifetimes)
         self.needs_arena = bool(layout.in_arena)
-        given = {stage.bases.get(value, value) for value in stage.imports}
-        settled = {value for value, p in graph.parameters.items() if not isinstance(p, HostWord)}
-        changing = layout.slots_of(given - graph.constants.keys() - settled)
+        changing = self._changing_slots(graph) if keeps_arena and backend.on_device else None
         for part in (self._before, self._after):
-            part.replay = backend.replay_of(part.launches, changing if keeps_arena else None)
+            part.replay = backend.replay_of(part.launches, changing)
         self.wait_for_uploads = backend.mark()
         self._exports = getter([self.slots[value] for value in stage.exports])
         self._identity = object()  # An arena holds this, and so does not keep the kernels alive.
+
+    def _changing_slots(self, graph: Graph) -> set[int]:
+        def stays(value: Value) -> bool:
+            if value in graph.parameters:
+                return not isinstance(graph.parameters[value], HostWord)
+            return value in graph.constants
+
+        given = (self.stage.bases.get(value, value) for value in self.stage.imports)
+        return self._layout.slots_of([value for value in given if not stays(value)])
 
     def _prepare(
         self, graph: Graph, frozen: Mapping[Value, Array], runs: Sequence[Sliced]

@@ -10,6 +10,7 @@ from msops.common.dtype import FLOATS, DType, float32
 from msops.common.spec import Array, Arrays, Specs
 from msops.infer.optimizer import split_inputs
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation
+from msops.kernels.gpu.launch import share_blocks
 from msops.kernels.kernel_mod import replayable
 from msops.kernels.registry import register_default_kernel
 
@@ -58,9 +59,9 @@ class UpdateKernel(CudaKernel):
     def resize(self, inputs: Specs, outputs: Specs) -> None:
         sizes = [weight.size for weight, *_ in split_inputs(self.op, inputs)[0]]
         sizes += [0] * (_MOST_WEIGHTS - len(sizes))
-        *starts, blocks = itertools.accumulate((-(-n // _BLOCK_ELEMENTS) for n in sizes), initial=0)
+        starts, blocks = share_blocks(sizes, _BLOCK_ELEMENTS)
         settings = {name: value for name, value in self.op.attrs.items() if name != "weights"}
-        self.settings = Update(tuple(sizes), tuple(starts), **settings)
+        self.settings = Update(tuple(sizes), starts, **settings)
         template = _RULES[self.op.name], outputs[0].dtype
         self.update = self.plan("update_weights", *template, grid=blocks, block=_THREADS)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from msops.common.dtype import INTEGERS, as_dtype
 from msops.common.interrupts import finish_all
 from msops.common.spec import Array, Arrays, OpSpec
 from msops.kernels.gpu.kernel import CudaKernel, Instantiation, Launch
+from msops.kernels.gpu.launch import share_blocks
 
 _THREADS = 256
 _COPIES_AT_ONCE = 24
@@ -54,13 +54,11 @@ class Chores(CudaKernel):
             own = sizes[first : first + _COPIES_AT_ONCE]
             unused = _COPIES_AT_ONCE - len(own)
             padded = (*own, *[0] * unused)
-            *starts, blocks = itertools.accumulate(
-                (-(-n // _BLOCK_BYTES) for n in padded), initial=0
-            )
+            starts, blocks = share_blocks(padded, _BLOCK_BYTES)
             copy = self.plan("copy_arrays", grid=blocks, block=_THREADS)
             if blocks:
                 part = slice(2 * first, 2 * (first + len(own)))
-                steps.append(_copy_step(copy, Sizes(padded, tuple(starts)), part, unused))
+                steps.append(_copy_step(copy, Sizes(padded, starts), part, unused))
 
         def copy_all(arrays: Arrays, failure: Array | None) -> None:
             finish_all(lambda step: step(arrays, failure), [(step,) for step in steps])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -53,5 +53,7 @@ class Failures:
                 unchecked.pop(self, None)
 
 
-def failures_of(backend: CudaBackend, stream: Hashable) -> Failures:
+def failures_of(backend: CudaBackend) -> Failures:
+    """Those of the current stream."""
+    stream = backend.stream()
     return backend.failures.get(stream) or backend.failures.put(stream, Failures(backend))

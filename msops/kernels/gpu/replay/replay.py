@@ -154,7 +154,7 @@ class DeviceReplay:
         backend, recording = self._backend, self._recording
         if recording is None:
             recording = self._recording = _Recording(self._launches, frame)
-        failures = failures_of(backend, backend.stream()) if recording.fails else None
+        failures = failures_of(backend) if recording.fails else None
         arguments: Frame = [*frame, failures and failures.memory, *recording.constants]
         for slot in recording.given:
             if arguments[slot].data.ptr % _ALIGNMENT:
