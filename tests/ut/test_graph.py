@@ -13,7 +13,7 @@ import pytest
 
 import msops as ms
 from msops import Parameter, Tensor, nn, ops
-from msops.runtime.graph.arena import Lifetime, plan_offsets
+from msops.runtime.graph.arena import Lifetime, plan_offsets, plan_offsets_around
 from msops.runtime.graph.program import PLANS_KEPT
 from tests.ut.probe import Probe, events
 
@@ -192,11 +192,29 @@ def test_intermediates_share_the_arena():
     assert ms.explain(chain, normal(1024)).arena_size == 2 * 4096
 
 
-def test_buffers_alive_together_never_overlap():
+def random_lifetimes():
     pick = random.Random(0)
     spans = [sorted(pick.choices(range(30), k=2)) for _ in range(80)]
-    buffers = [Lifetime(pick.randrange(1, 1000), *span) for span in spans]
-    offsets, size = plan_offsets(buffers)
+    return [Lifetime(pick.randrange(1, 1000), *span) for span in spans]
+
+
+def test_buffers_alive_together_never_overlap():
+    buffers = random_lifetimes()
+    assert_apart(buffers, *plan_offsets(buffers))
+
+
+@pytest.mark.parametrize("pause", [0, 2, 15, 27, 30])
+def test_what_lasts_over_a_pause_lies_below_a_boundary_that_nothing_crosses(pause):
+    buffers = random_lifetimes()
+    offsets, boundary, size = plan_offsets_around(pause, buffers)
+    assert_apart(buffers, offsets, size)
+    for buffer, offset in zip(buffers, offsets, strict=True):
+        lasts = buffer.first < pause <= buffer.last
+        assert offset + buffer.size <= (boundary if lasts or offset < boundary else size)
+    assert (boundary == 0) == (pause in (0, 30))
+
+
+def assert_apart(buffers, offsets, size):
     for step in range(30):
         owners = np.zeros(size, int)
         for buffer, offset in zip(buffers, offsets, strict=True):

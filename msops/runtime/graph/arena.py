@@ -76,6 +76,20 @@ def plan_offsets(buffers: Sequence[Lifetime]) -> tuple[list[int], int]:
     return offsets, gaps.top
 
 
+def plan_offsets_around(pause: int, buffers: Sequence[Lifetime]) -> tuple[list[int], int, int]:
+    """The same, with a boundary that no buffer crosses, and then the size. Those alive at the pause
+    lie below the boundary, so the memory above it may be lent to others meanwhile."""
+    offsets, _ = plan_offsets(buffers)
+    ends = [offset + align(each.size) for offset, each in zip(offsets, buffers, strict=True)]
+    lasting = (end for end, x in zip(ends, buffers, strict=True) if x.first < pause <= x.last)
+    boundary = max(lasting, default=0)
+    above = [index for index, end in enumerate(ends) if end > boundary]
+    moved, size = plan_offsets([buffers[index] for index in above])
+    for index, offset in zip(above, moved, strict=True):
+        offsets[index] = boundary + offset
+    return offsets, boundary, boundary + size
+
+
 class Arena:
     """Memory for one replay at a time, with the views of it that each plan has made."""
 

@@ -11,7 +11,7 @@ from msops.common.streams import HostWord
 from msops.infer.registry import value_dependent_inputs
 from msops.kernels.backend import Backend
 from msops.kernels.launches import Frame, getter, one_by_one
-from msops.runtime.graph.arena import Arena, plan_offsets
+from msops.runtime.graph.arena import Arena, Lifetime, plan_offsets
 from msops.runtime.graph.frames import Layout, Stage
 from msops.runtime.graph.ir import Graph, Value
 from msops.runtime.graph.sizes import Sizes
@@ -38,7 +38,7 @@ class Plan:
         self.kernels = self._prepare(graph, graph.constants if freeze else {}, runs)
         layout = self._layout = Layout(stage, self.specs, self.kernels, runs, backend)
         self.slots, self._before, self._after = layout.slots, layout.before, layout.after
-        self._offsets, self.arena_size = plan_offsets(layout.lifetimes)
+        self._offsets, self.arena_size = self._place(layout.lifetimes)
         self.needs_arena = bool(layout.in_arena)
         changing = self._changing_slots(graph) if keeps_arena and backend.on_device else None
         for part in (self._before, self._after):
@@ -46,6 +46,9 @@ class Plan:
         self.wait_for_uploads = backend.mark()
         self._exports = getter([self.slots[value] for value in stage.exports])
         self._identity = object()  # An arena holds this, and so does not keep the kernels alive.
+
+    def _place(self, buffers: Sequence[Lifetime]) -> tuple[list[int], int]:
+        return plan_offsets(buffers)
 
     def _changing_slots(self, graph: Graph) -> set[int]:
         def stays(value: Value) -> bool:
@@ -113,17 +116,6 @@ class Plan:
             for value, array in zip(self.stage.nodes[-1].outputs, trimmed, strict=True):
                 frame[self.slots[value]] = array
         return self._exports(frame)
-
-    def start(self, imports: Arrays, arena: Arena) -> Frame:
-        """Launches the kernels before the pause, and returns the frame."""
-        frame = self._blank_frame(arena)
-        frame[: len(imports)] = imports
-        self._before.run(frame, {})
-        return frame
-
-    def resume(self, frame: Frame) -> None:
-        """Launches the others, once the awaited inputs are in the frame."""
-        self._after.run(frame, {})
 
     def time(self, imports: Arrays, repeats: int) -> dict[int, list[float]]:
         """By node, its seconds in so many replays, where it finds the caches as in any other."""

@@ -16,6 +16,7 @@ import msops as ms
 from msops.bridges.torch import accelerate, explain, wrap
 from msops.bridges.torch.compile import progress
 from msops.kernels.cpu import cores
+from msops.runtime.graph import pausing
 from tests.bridges.compile.networks import Mobile, Residual, compiled, reported
 from tests.bridges.torchrun import torchrun
 
@@ -108,6 +109,23 @@ def test_two_forward_passes_and_two_backward_passes():
         with pytest.raises(RuntimeError, match="second time"):
             loss.backward()
     assert_close((gradients(twin), twin.state_dict()), (gradients(model), model.state_dict()))
+
+
+def test_graphs_share_scratch_memory_and_keep_their_own_activations(monkeypatch):
+    lenders, run_half = set(), pausing._PausingPlan.run_half
+
+    def noting(plan, frame, lender, **options):
+        lenders.add(lender)
+        run_half(plan, frame, lender, **options)
+
+    def stages(x, w):
+        x = ((x @ w).tanh() @ w @ w).softmax(0).repeat(2, 1)
+        torch._dynamo.graph_break()
+        return ((x @ w).sin() @ w @ w).softmax(0)
+
+    monkeypatch.setattr(pausing._PausingPlan, "run_half", noting)
+    agrees(stages, (5, 4), (4, 4), pieces=2)
+    assert len(lenders) == 1
 
 
 def test_a_gradient_penalty():
