@@ -45,3 +45,30 @@ def test_bad_input():
         ops.log_softmax(np.arange(3))
     with pytest.raises(ms.UnsupportedError, match="inplace"):
         ops.relu(X, True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+@pytest.mark.parametrize("alpha", [-0.5, 0.0, 0.25])
+def test_a_leaky_gradient_follows_the_sign_of_the_input(alpha, dtype, backend, mode):
+    least = ml_dtypes.finfo(dtype).smallest_subnormal
+    x = np.array([-INF, -3, -least, -0.0, 0, NAN, least, 3, INF], dtype)
+    gradient = ms.grad(lambda x: ops.leaky_relu(x, alpha))
+    assert_equal(run(gradient, x), [alpha] * 6 + [1] * 3, dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+@pytest.mark.parametrize("bounds", [(0, 6), (0.3, 0.7), (-INF, 2049), (0.1, 257)])
+def test_nothing_beyond_a_bound_gets_a_gradient_however_the_bound_rounds(bounds, dtype, backend):
+    x = np.array([-INF, 0.5, NAN, 4000, INF], dtype)
+    gradient = ms.grad(lambda x: ops.hardtanh(x, *bounds))
+    assert_equal(run(gradient, x), [0, 1, 1, 0, 0], dtype)
+
+
+@pytest.mark.parametrize("activation", [ops.leaky_relu, ops.relu6, ops.hardtanh])
+def test_a_gradient_that_reads_the_result_leaves_the_activation_fused(activation):
+    def layer(x, w):
+        return activation(x @ w) @ w
+
+    with ms.use_backend("cpu"):
+        plan = ms.explain(ms.value_and_grad(layer), floats(8, 8), floats(8, 8))
+    assert plan.steps[0].op.name == "MatMul" and plan.steps[0].op.attrs.get("chain")

@@ -37,10 +37,15 @@ def _declare(
     numpy: Callable[..., Any],
     expression: str,
     gradient: Callable[..., Tensor],
+    result_serves: Callable[..., bool] = lambda **attributes: False,
     **rest: Any,
 ) -> None:
+    """`result_serves` says whether `gradient` gives the same on the result as on x. The next layer
+    keeps the result anyway, so x can then be dropped, or fused away."""
+
     def derivative(x: Tensor, out: Tensor, dout: Tensor, **attributes: Any) -> Tensor:
-        return apply(OpSpec(ACTIVATION_GRAD, {"of": name, **attributes}, name), x, dout)
+        source = out if result_serves(**attributes) else x
+        return apply(OpSpec(ACTIVATION_GRAD, {"of": name, **attributes}, name), source, dout)
 
     newcomers.add(name)
     GRADIENTS[name] = gradient
@@ -206,6 +211,11 @@ def _between(x: Tensor, dy: Tensor, min_val: float, max_val: float) -> Tensor:
     return select((x <= min_val) | (x >= max_val), 0, dy)
 
 
+def _are_exact(**bounds: float) -> bool:
+    """Whether every float type holds them, so that rounding takes no result off its bound."""
+    return all(abs(bound) <= 256 and bound == int(bound) for bound in bounds.values())
+
+
 def _leaky_gradient(x: Tensor, dy: Tensor, alpha: Any) -> Tensor:
     return select(x > 0, dy, dy * alpha)
 
@@ -216,11 +226,11 @@ def _shrink_gradient(x: Tensor, dy: Tensor, lambd: float) -> Tensor:
 
 _declare(
     "Hardtanh", _limited, "x <= min_val ? min_val : x >= max_val ? max_val : x", _between,
-    attributes=("min_val", "max_val"), ulps=0.5,
+    result_serves=_are_exact, attributes=("min_val", "max_val"), ulps=0.5,
 )  # fmt: skip
 _declare(
     "ReLU6", lambda x: _limited(x, 0, 6), "x <= 0 ? 0 : x >= 6 ? 6 : x",
-    lambda x, dy: _between(x, dy, 0, 6), ulps=0.5,
+    lambda x, dy: _between(x, dy, 0, 6), result_serves=_are_exact, ulps=0.5,
 )  # fmt: skip
 _declare(
     "HSigmoid", lambda x: _limited(x + 3, 0, 6) / 6, "x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) / 6",
@@ -233,7 +243,7 @@ _declare(
 )  # fmt: skip
 _declare(
     "LeakyReLUExt", lambda x, alpha: np.where(x > 0, x, alpha * x), "x > 0 ? x : alpha * x",
-    _leaky_gradient, attributes=("alpha",), ulps=2,
+    _leaky_gradient, result_serves=lambda alpha: alpha >= 0, attributes=("alpha",), ulps=2,
 )  # fmt: skip
 _declare(
     "HShrink", lambda x, lambd: np.where(np.abs(x) <= lambd, 0, x), "abs(x) <= lambd ? 0 : x",
