@@ -1,6 +1,7 @@
 """Each pass does its job, and each of these tests fails without it."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -38,6 +39,7 @@ def doubled(op, x):
 
 
 X, W, M, V = normal(2, 8, 5, 6), normal(8, 8, 3, 3, scale=0.2), normal(5, 5), normal(8)
+NARROW = normal(4, 8, 1, 1)
 STATISTICS = [Tensor(rng.uniform(0.5, 2, 8), ms.float32) for _ in range(4)]
 MOMENTS = ms.OpSpec(
     "NormalizeWithMoments", {"kind": "group", "groups": 2, "epsilon": 1e-5, "data_format": "NCHW"}
@@ -61,6 +63,7 @@ JOBS = {
     "transposes": (lambda x: x.permute(0, 2, 3, 1).permute(0, 3, 1, 2).sum(1), [X], ["ReduceSum"]),
     "matmul flags": (lambda m: m.T @ m.T, [M], ["MatMul"]),
     "epilogues": (lambda x: (lambda y: (y, -y))(ops.relu(conv(x, W))), [X], ["Conv2D", "Neg"]),
+    "pooling order": (lambda x: ops.avg_pool2d(conv(x, NARROW), 2, 2), [X], ["AvgPool", "Conv2D"]),
     "batch norm": (lambda x: ops.batch_norm(conv(x, W), *STATISTICS), [X], ["Conv2D"]),
     "layout": (
         lambda x: conv(conv(x, W), W), [X], ["Transpose", "Conv2D", "Conv2D", "Transpose"],
@@ -74,11 +77,12 @@ JOBS = {
     ),
     "updates": (two_steps, [M, V], ["SGDUpdate", "SGDUpdate"]),
 }  # fmt: skip
+FROZEN = ("pooling order", "batch norm")
 
 
 def launches(name):
     fn, inputs, _ = JOBS[name]
-    steps = ms.explain(ms.jit(fn, freeze=name == "batch norm"), *inputs).steps
+    steps = ms.explain(ms.jit(fn, freeze=name in FROZEN), *inputs).steps
     return [step.op.name for step in steps], [step.op.attrs.get("epilogue") for step in steps]
 
 
@@ -87,9 +91,52 @@ def test_each_pass_does_its_job(name):
     fn, inputs, expected = JOBS[name]
     with ms.use_backend("cuda-sim" if name == "updates" else "cpu"):
         assert (with_it := launches(name))[0] == expected
-        agrees(ms.jit(fn, freeze=name == "batch norm"), fn, *inputs)
+        agrees(ms.jit(fn, freeze=name in FROZEN), fn, *inputs)
         with without_passes(name):
             assert launches(name) != with_it
+
+
+def test_a_pooling_and_a_convolution_mean_the_same_in_either_order():
+    thin, bias, swaps = normal(4, 4, 1, 1), normal(4), set()
+    convolutions = [
+        lambda x: conv(x, NARROW),
+        lambda x: conv(x, thin, groups=2),
+        lambda x: conv(x, NARROW, bias=bias),
+        lambda x: ops.relu(conv(x, NARROW)),
+        lambda x: conv(x, NARROW, stride=2),
+        lambda x: ops.conv2d(x, NARROW, pad_mode="pad", padding=1),
+        lambda x: conv(x, W),
+    ]
+    poolings = [
+        lambda x: ops.avg_pool2d(x, 2, 2, ceil_mode=True),
+        lambda x: ops.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        lambda x: ops.AvgPool(3, 2, "same")(x),
+        lambda x: ops.avg_pool2d(x, 3, 2, 1),
+        lambda x: ops.avg_pool2d(x, 2, 2, divisor_override=3),
+        lambda x: ops.avg_pool2d(x, 3, 1, 1),
+        lambda x: ops.max_pool2d(x, 2, 2),
+    ]
+    x = X.asnumpy().copy()
+    x[0, 0, 0, 0], x[1, 2, 3, 4] = np.nan, np.inf
+    for i, j, order in itertools.product(range(7), range(7), (1, -1)):
+        first, second = (convolutions[i], poolings[j])[::order]
+
+        def fn(x, first=first, second=second):
+            return second(first(x))
+
+        with ms.use_backend("cpu"):
+            agrees(frozen := ms.jit(fn, freeze=True), fn, Tensor(x))
+            if "swapped" in str(ms.explain(frozen, Tensor(x))):
+                swaps.add((i, j, order))
+    unbiased = {(i, j, 1) for i in (0, 1) for j in range(5)}
+    assert swaps == unbiased | {(2, j, 1) for j in range(3)} | {(0, 5, -1), (1, 5, -1)}
+
+
+def test_a_half_type_is_pooled_where_it_was_written():
+    def fn(x):
+        return ops.avg_pool2d(conv(x, NARROW.astype(ms.float16)), 2, 2)
+
+    assert names(ms.jit(fn, freeze=True), X.astype(ms.float16)) == ["Conv2D", "AvgPool"]
 
 
 def mobile_block(channels=8, wide=16):

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from msops.kernels.backend import HOST, Backend
 from msops.runtime.graph.ir import Graph
-from msops.runtime.graph.passes import epilogues, fusion, reshapes, transposes
+from msops.runtime.graph.passes import epilogues, fusion, pooling, reshapes, transposes
 from msops.runtime.graph.passes.batch_norm import fold_batch_norm
 from msops.runtime.graph.passes.composites import inline_composite
 from msops.runtime.graph.passes.constants import fold_constant
@@ -27,6 +27,7 @@ PASSES: dict[str, Callable[[Graph, Backend], None]] = {
     ),
     "matmul flags": rules(transposes.transposes_into_flags),
     "epilogues": rules(epilogues.fuse_fixed_step),
+    "pooling order": rules(pooling.pool_before_convolution, pooling.pool_after_convolution),
     "batch norm": rules(fold_batch_norm),
     "layout": move_channels_last,
     "late reshapes": rules(
@@ -39,7 +40,7 @@ PASSES: dict[str, Callable[[Graph, Backend], None]] = {
 }
 
 _ALWAYS = ("composites", "constants", "subexpressions", "transposes", "matmul flags", "epilogues")
-_IF_FROZEN = ("batch norm", "epilogues")
+_IF_FROZEN = ("pooling order", "batch norm", "epilogues")
 # The reference kernels gain nothing from these, and stay an oracle for them.
 _IF_NATIVE = (
     "layout", "transposes", "subexpressions", "late reshapes", "constants", "fusion",
