@@ -58,6 +58,8 @@ def test_concat_of_many_inputs_and_of_many_tiles(backend, rng):
 def test_transpose(backend, rng, dtype):
     cases = [((), ()), ((33, 70), (1, 0)), ((2, 17, 5, 9), (0, 2, 3, 1)), ((9, 2, 40), (2, 1, 0))]
     cases += [((2, 9, 10, 4), (0, 2, 1, 3)), ((2, 3, 8, 2, 9), (4, 1, 3, 0, 2))]
+    cases += [((2, 3, 7, 11), (0, 2, 3, 1)), ((3, 2, 70), (2, 1, 0)), ((3, 1500), (1, 0))]
+    cases += [((2, side, 19 + side), (0, 2, 1)) for side in (4, 5, 8, 15, 16, 17, 67)]
     for _ in range(25):
         shape = small_shape(rng)
         cases.append((shape, tuple(rng.permutation(len(shape)).tolist())))

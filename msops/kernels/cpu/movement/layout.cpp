@@ -32,41 +32,60 @@ struct Transposed {
   int64_t rows, columns, column_stride, row_stride, offset, item_size;
 };
 
+// Vector `Part` of a0 b0 c0 a1 b1 c1 ...
+template <int Part, class V, int... I>
+MSOPS_INLINE V weave(V a, V b, V c, detail::Indices<I...>) {
+  constexpr int N = lanes_of<V>, kFirst = Part * N;
+  const V pairs = shuffle<((kFirst + I) / 3 + (kFirst + I) % 3 % 2 * N)...>(a, b);
+  return shuffle<((kFirst + I) % 3 == 2 ? N + (kFirst + I) / 3 : I)...>(pairs, c);
+}
+
+// An image's three planes become pixels. Returns how many it made.
 template <class T>
+static int64_t weave_planes(const T* x, T* y, int64_t pixels, int64_t plane) {
+  constexpr int N = kLanes<T>;
+  constexpr detail::IndicesBelow<N> kEach;
+  int64_t i = 0;
+  for (; i + N <= pixels; i += N) {
+    const auto a = load<N>(x + i), b = load<N>(x + plane + i), c = load<N>(x + 2 * plane + i);
+    store(y + 3 * i, weave<0>(a, b, c, kEach));
+    store(y + 3 * i + N, weave<1>(a, b, c, kEach));
+    store(y + 3 * i + 2 * N, weave<2>(a, b, c, kEach));
+  }
+  return i;
+}
+
+// In squares of N x N, or of less if a side is shorter. The last may overlap the one before.
+template <class T, int N = min(kLanes<T>, 16)>
 static void transpose_tile(const T* x, T* y, int64_t rows, int64_t columns, int64_t column_stride,
                            int64_t row_stride) {
-  constexpr int N = min(kLanes<T>, 8);
-  if (columns < N) {  // As with an image's three channels: the long side makes the inner loop.
-    for (int64_t j = 0; j < columns; ++j) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < rows; ++i) y[i * row_stride + j] = x[j * column_stride + i];
-    }
-    return;
-  }
-  if (rows < N) {
-    for (int64_t i = 0; i < rows; ++i) {
-#pragma GCC unroll 4
-      for (int64_t j = 0; j < columns; ++j) y[i * row_stride + j] = x[j * column_stride + i];
-    }
-    return;
-  }
-  for (int64_t i = 0; i < rows; i += N) {
-    for (int64_t j = 0; j < columns; j += N) {
-      const T* from = x + j * column_stride + i;
-      T* to = y + i * row_stride + j;
-      const int64_t height = min(N, rows - i), width = min(N, columns - j);
-      if (height == N && width == N) {
+  if (rows >= N && columns >= N) {
+    for (int64_t top = 0; top < rows; top += N) {
+      for (int64_t left = 0; left < columns; left += N) {
+        const int64_t i = min(top, rows - N), j = min(left, columns - N);
+        const T* from = x + j * column_stride + i;
+        T* to = y + i * row_stride + j;
         Vec<T, N> square[N];
         MSOPS_UNROLL
         for (int k = 0; k < N; ++k) square[k] = load<N>(from + k * column_stride);
         transpose(square);
         MSOPS_UNROLL
         for (int k = 0; k < N; ++k) store(to + k * row_stride, square[k]);
-        continue;
       }
-      for (int64_t r = 0; r < height; ++r) {
-        for (int64_t c = 0; c < width; ++c) to[r * row_stride + c] = from[c * column_stride + r];
-      }
+    }
+  } else if constexpr (N > 4 && N * sizeof(T) > 16) {
+    transpose_tile<T, N / 2>(x, y, rows, columns, column_stride, row_stride);
+  } else if (columns < N) {  // The long side makes the inner loop.
+    const bool is_image = columns == 3 && row_stride == 3;
+    const int64_t done = is_image ? weave_planes(x, y, rows, column_stride) : 0;
+    for (int64_t j = 0; j < columns; ++j) {
+#pragma GCC unroll 4
+      for (int64_t i = done; i < rows; ++i) y[i * row_stride + j] = x[j * column_stride + i];
+    }
+  } else {
+    for (int64_t i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < columns; ++j) y[i * row_stride + j] = x[j * column_stride + i];
     }
   }
 }
