@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msops.common import registry
+from msops.common.dtype import INTEGERS
 from msops.infer.elementwise.chain import Chain
 from msops.kernels.build.expression import render, source_file
 from msops.kernels.cpu.kernel import c_type
 from msops.kernels.cpu.library import get_library
+from msops.kernels.cpu.toolchain import get_toolchain
 
 _HEADER = Path(__file__).resolve().with_name("rows.h")
+# GCC otherwise emits one vector's steps after another's, too far apart for a processor to overlap.
+_INTERLEAVE = ("-fschedule-insns", "-fsched-pressure", "--param=sched-pressure-algorithm=2")
 
 
 class CompiledChain(NamedTuple):
@@ -27,6 +31,12 @@ registry.on_override.append(_compiled.clear)
 
 def compiled(chain: Chain) -> CompiledChain:
     return _compiled.get(repr(chain)) or compile_together([chain])[0]
+
+
+def _can_interleave(chains: Iterable[Chain]) -> bool:
+    """GCC's early scheduling is unsafe around fixed registers, as in x86's integer division."""
+    dtypes = {dtype for chain in chains for dtype in chain.dtypes}
+    return dtypes.isdisjoint(INTEGERS) and "__clang__" not in get_toolchain().macros
 
 
 def compile_together(chains: Iterable[Chain]) -> list[CompiledChain]:
@@ -46,7 +56,8 @@ def compile_together(chains: Iterable[Chain]) -> list[CompiledChain]:
         for number in range(len(texts))
     )
     lines = [f'#include "{_HEADER}"\n', "namespace chain {", *texts.values(), "}", *exports, ""]
-    library = get_library(source_file("chains.cpp", "\n".join(lines)), {})
+    source = source_file("chains.cpp", "\n".join(lines))
+    library = get_library(source, {}, _INTERLEAVE if _can_interleave(wanted.values()) else ())
     built = {
         key: CompiledChain(library.pointer(f"chain_{number}"), text)
         for number, (key, text) in enumerate(texts.items())
