@@ -64,7 +64,8 @@ class _PausingPlan(Plan):
         arena = lender.take(self.scratch.size)
         self.scratch.lend(arena, frame)
         (self._before if is_first else self._after).run(frame, {})
-        self.scratch.withdraw(frame)  # Or a paused frame would keep an outgrown arena alive.
+        if is_first and self._after.launches:  # A paused frame must not keep an outgrown arena.
+            self.scratch.withdraw(frame)
         lender.give(arena)
 
 

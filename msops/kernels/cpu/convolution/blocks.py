@@ -46,7 +46,7 @@ class ConvPlan(NamedTuple):
 
 
 def wanted_chunks(cycles: int) -> int:
-    return 1 if cycles < 3 * _CHUNK_CYCLES else min(_WANTED_CHUNKS, cycles // _CHUNK_CYCLES)
+    return 1 if cycles < _CHUNK_CYCLES else min(_WANTED_CHUNKS, max(cycles // _CHUNK_CYCLES, 2))
 
 
 def _tiling(problem: Problem, tile: Shape) -> params.Tiling:

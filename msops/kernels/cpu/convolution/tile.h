@@ -190,14 +190,20 @@ inline Tile box_under(const Phases& phases, const Index& source_size, Tile tile)
 
 // Lists the offset of each pixel of a box, in row-major order.
 inline void list_pixels(int64_t* offsets, const Index& size, const Index& stride) {
-  for (int64_t n = 0; n < size[kN]; ++n) {
-    for (int64_t d = 0; d < size[kD]; ++d) {
-      for (int64_t h = 0; h < size[kH]; ++h) {
-        const int64_t row = n * stride[kN] + d * stride[kD] + h * stride[kH], step = stride[kW];
-        for (int64_t w = 0, width = size[kW]; w < width; ++w) *offsets++ = row + w * step;
-      }
+  constexpr int kAtOnce = kLanes<int64_t>;
+  Nest nest;
+  for (int axis = kN; axis <= kW; ++axis) nest.push({size[axis], stride[axis], 0, 0});
+  const Loop row = nest.loops[4];
+  const auto first_steps = iota<Vec<int64_t, kAtOnce>>() * row.to;
+  nest.each_row([&](int64_t start, int64_t, int64_t) {
+    auto next = first_steps + start;
+    int64_t left = row.count;
+    for (; left >= kAtOnce; left -= kAtOnce, offsets += kAtOnce, next += kAtOnce * row.to) {
+      store(offsets, next);
     }
-  }
+    store_first(offsets, next, left);
+    offsets += left;
+  });
 }
 
 // Lists the starts of the fewest vectors that cover the pixels of a planar box, and counts them.
