@@ -67,7 +67,7 @@ def exact_bytes(size):
 def sanitizer_environment(name):
     compiler = toolchain.get_toolchain().command
     library = toolchain.run_compiler([*compiler, f"-print-file-name=lib{name}.so"], "start").strip()
-    if not os.path.isabs(library) or "__clang__" in toolchain.get_toolchain().macros:
+    if not os.path.isabs(library) or toolchain.get_toolchain().is_clang:
         sys.exit(f"error: '{name}' needs g++ with lib{name}. Point CXX at one.")
     return {
         "LD_PRELOAD": library,

@@ -59,9 +59,13 @@ class Toolchain:
     macros: Mapping[str, str]
 
     @property
+    def is_clang(self) -> bool:
+        return "__clang__" in self.macros
+
+    @property
     def version(self) -> str:
         version = self.macros.get("__VERSION__", "unknown").strip('"')
-        return version if "__clang__" in self.macros else f"GCC {version}"
+        return version if self.is_clang else f"GCC {version}"
 
     @property
     def instructions(self) -> str:

@@ -36,7 +36,7 @@ def compiled(chain: Chain) -> CompiledChain:
 def _can_interleave(chains: Iterable[Chain]) -> bool:
     """GCC's early scheduling is unsafe around fixed registers, as in x86's integer division."""
     dtypes = {dtype for chain in chains for dtype in chain.dtypes}
-    return dtypes.isdisjoint(INTEGERS) and "__clang__" not in get_toolchain().macros
+    return dtypes.isdisjoint(INTEGERS) and not get_toolchain().is_clang
 
 
 def compile_together(chains: Iterable[Chain]) -> list[CompiledChain]:

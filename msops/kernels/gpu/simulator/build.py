@@ -87,7 +87,7 @@ def build_kernel(
 
 
 def _cast_flags(toolchain: Toolchain) -> tuple[str, ...]:
-    if "__clang__" in toolchain.macros:
+    if toolchain.is_clang:
         return ("-fno-strict-float-cast-overflow",)
     return _GCC_X86_CAST_FLAGS if "__x86_64__" in toolchain.macros else ()
 
@@ -105,7 +105,7 @@ def build_runtime(defines: Mapping[str, object]) -> Path:
     toolchain = get_toolchain()
     flags = (*RUNTIME_FLAGS, *macro_flags(defines))
     # It uses no C++ library, and Zig would spend minutes building one.
-    bare = ["-nostdlib++"] if "__clang__" in toolchain.macros else []
+    bare = ["-nostdlib++"] if toolchain.is_clang else []
 
     def compile_to(output: Path) -> None:
         libraries = ["-Wl,--no-as-needed", "-lm", "-ldl"]  # Kernels find the former through it.

@@ -36,20 +36,20 @@ _GCC_INLINING = ("-finline-small-functions", "-finline-functions", "-finline-lim
 
 
 def kernel_flags(toolchain: Toolchain) -> tuple[str, ...]:
-    return _KERNEL_FLAGS + (_CLANG_FLAGS if "__clang__" in toolchain.macros else _GCC_FLAGS)
+    return _KERNEL_FLAGS + (_CLANG_FLAGS if toolchain.is_clang else _GCC_FLAGS)
 
 
 def thorough_flags(toolchain: Toolchain) -> tuple[str, ...]:
     """For the checks that are worth a slower compile in a kernel under development."""
     overflow = ("-fsanitize=signed-integer-overflow", "-fsanitize-recover=signed-integer-overflow")
-    return overflow + (() if "__clang__" in toolchain.macros else _GCC_INLINING)
+    return overflow + (() if toolchain.is_clang else _GCC_INLINING)
 
 
 def tracing_flags(toolchain: Toolchain) -> tuple[str, ...]:
     """Report each branch, and keep the source's shape: no copied paths, no structs taken apart."""
     clang = ("-fsanitize-coverage=no-prune", "-O0", "-fno-sanitize=undefined")
     gcc = ("-fno-thread-jumps", "-fno-tree-sra", "-fno-tree-fre", "-fno-tree-sink", *_GCC_INLINING)
-    shape = clang if "__clang__" in toolchain.macros else gcc
+    shape = clang if toolchain.is_clang else gcc
     return "-fsanitize-coverage=trace-pc,trace-cmp", "-fno-sanitize=alignment,bounds", *shape
 
 
